@@ -1,0 +1,54 @@
+cmake_minimum_required(VERSION 3.25)
+project(tilewright VERSION 0.1.0 LANGUAGES CXX)
+
+option(TILEWRIGHT_PYTHON "Build the Python extension module" ON)
+option(TILEWRIGHT_TESTS "Build the C++ tests" OFF)
+option(TILEWRIGHT_WERROR "Treat compiler warnings as errors" OFF)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+
+find_package(Threads REQUIRED)
+if(TILEWRIGHT_PYTHON)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module OPTIONAL_COMPONENTS Development.SABIModule)
+else()
+  find_package(Python 3.10 COMPONENTS Interpreter)
+endif()
+
+# The folder of an installed Python package, or nothing.
+function(find_python_package variable name)
+  execute_process(
+    COMMAND "${Python_EXECUTABLE}" -c
+            "import pathlib, sys; print(next(p for s in sys.path if (p := pathlib.Path(s, '${name}')).is_dir()))"
+    OUTPUT_VARIABLE folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+  set(${variable} "${folder}" PARENT_SCOPE)
+endfunction()
+
+find_python_package(cmeel_prefix cmeel.prefix)
+find_path(FMT_INCLUDE_DIR fmt/base.h HINTS "${cmeel_prefix}/include" DOC "Headers of fmt 11 or newer" REQUIRED)
+
+add_library(tilewright_settings INTERFACE)
+target_include_directories(tilewright_settings INTERFACE src)
+target_include_directories(tilewright_settings SYSTEM INTERFACE "${FMT_INCLUDE_DIR}")
+# Descriptors and nodes are written with designated initialisers that leave most fields out.
+target_compile_options(tilewright_settings INTERFACE -Wall -Wextra -Wno-missing-field-initializers
+                       $<$<BOOL:${TILEWRIGHT_WERROR}>:-Werror>)
+
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
+list(FILTER core_sources EXCLUDE REGEX "/src/python/")
+add_library(tilewright_core STATIC ${core_sources})
+target_link_libraries(tilewright_core PUBLIC tilewright_settings Threads::Threads ${CMAKE_DL_LIBS})
+
+if(TILEWRIGHT_PYTHON)
+  add_subdirectory(src/python)
+endif()
+if(TILEWRIGHT_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()

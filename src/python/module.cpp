@@ -1,0 +1,15 @@
+// The extension module. Each area's bindings are in a file of their own.
+#include <nanobind/nanobind.h>
+
+#include "ir/diagnostic.h"
+
+namespace nb = nanobind;
+
+NB_MODULE(_core, module) {
+  using namespace tilewright;
+  nb::exception<ir::CompileError>(module, "CompileError", PyExc_ValueError);
+  nb::exception<ir::ArgumentError>(module, "ArgumentError", PyExc_ValueError);
+  nb::exception<ir::CheckError>(module, "CheckError", PyExc_RuntimeError);
+  nb::exception<ir::DeviceError>(module, "DeviceError", PyExc_RuntimeError);
+  nb::exception<ir::InternalError>(module, "InternalError", PyExc_RuntimeError);
+}

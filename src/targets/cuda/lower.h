@@ -1,0 +1,12 @@
+#pragma once
+
+#include "passes/pipeline.h"
+#include "targets/cuda/target.h"
+
+namespace tilewright::cuda {
+
+// From a verified tile program to the per-thread form of ops.h, with the same parameters.
+// A kernel's `threads` may grow: the source's threads come first, and helpers follow.
+ir::Program lower(ir::Program program, const Target& target, Variant variant, const passes::Observer& observer = {});
+
+}  // namespace tilewright::cuda
