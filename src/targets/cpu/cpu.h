@@ -1,0 +1,31 @@
+// The CPU target: tile programs as vectorised C, compiled by the system's compiler and run on a thread pool.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "ir/program.h"
+#include "runtime/executable.h"
+
+namespace tilewright::cpu {
+
+// Why the program cannot run natively: its teams or blocks wait on each other. The two functions
+// below take only verified programs for which this gives nothing.
+std::optional<std::string> needs_simulator(const ir::Program& program);
+
+// Needs no compiler. The text is the same on every machine.
+std::string emit_source(const ir::Program& program);
+
+// Throws a DeviceError if there is no C compiler.
+std::unique_ptr<runtime::Executable> compile(const ir::Program& program);
+
+struct Description {
+  std::string compiler;  // Its path and version. Empty if there is none, and then `problem` says how to get one.
+  std::string problem;
+  std::string vectors;  // "AVX-512", "AVX2", "SSE2" or "NEON".
+  int threads = 1;
+};
+Description describe();
+
+}  // namespace tilewright::cpu
