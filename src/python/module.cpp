@@ -2,6 +2,7 @@
 #include <nanobind/nanobind.h>
 
 #include "ir/diagnostic.h"
+#include "python/bindings.h"
 
 namespace nb = nanobind;
 
@@ -12,4 +13,5 @@ NB_MODULE(_core, module) {
   nb::exception<ir::CheckError>(module, "CheckError", PyExc_RuntimeError);
   nb::exception<ir::DeviceError>(module, "DeviceError", PyExc_RuntimeError);
   nb::exception<ir::InternalError>(module, "InternalError", PyExc_RuntimeError);
+  python::bind_program(module);
 }

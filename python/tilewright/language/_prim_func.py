@@ -1,0 +1,20 @@
+"""The result of tracing a function."""
+
+from __future__ import annotations
+
+from tilewright import _core
+
+
+class PrimFunc:
+    """A traced program, ready for `tilewright.compile`.
+
+    `attrs` holds what the body asked of the compiler: "pass_configs" (a dict) and "compile_flags" (a list).
+    The arguments of `compile` take priority over both.
+    """
+
+    def __init__(self, program: _core.Program, attrs: dict[str, object] | None = None) -> None:
+        self._program = program
+        self.attrs = attrs or {}
+
+    def __str__(self) -> str:
+        return str(self._program)

@@ -1,0 +1,10 @@
+// One function per area, each defined in the file of that name.
+#pragma once
+
+#include <nanobind/nanobind.h>
+
+namespace tilewright::python {
+
+void bind_program(nanobind::module_& module);
+
+}  // namespace tilewright::python
