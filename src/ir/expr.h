@@ -114,6 +114,13 @@ enum class Space : uint8_t {
   local,     // One per thread. A mutable scalar is a local of shape {1}.
 };
 
+// Who made a buffer. Accesses to the compiler's own are ordered even if the user places the other barriers.
+enum class Origin : uint8_t {
+  user,
+  compiler,
+  scratch,  // The compiler's, and each trip of a loop that holds all its uses writes what that trip reads.
+};
+
 // Named storage, or a view of some. Buffers are compared by identity.
 struct BufferNode {
   std::string name;
@@ -125,6 +132,7 @@ struct BufferNode {
   Buffer base;
   std::optional<int64_t> address;  // Byte offset in the block's shared memory, once planned.
   int64_t alignment = 0;           // Bytes that `address` must be a multiple of; 0 leaves it to the planner.
+  Origin origin = Origin::user;
   Span span;
   uint64_t id = 0;  // Set by make_buffer.
 };
