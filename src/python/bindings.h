@@ -5,6 +5,8 @@
 
 namespace tilewright::python {
 
+void bind_kernel(nanobind::module_& module);
+void bind_machine(nanobind::module_& module);
 void bind_program(nanobind::module_& module);
 
 }  // namespace tilewright::python

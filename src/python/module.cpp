@@ -14,4 +14,6 @@ NB_MODULE(_core, module) {
   nb::exception<ir::DeviceError>(module, "DeviceError", PyExc_RuntimeError);
   nb::exception<ir::InternalError>(module, "InternalError", PyExc_RuntimeError);
   python::bind_program(module);
+  python::bind_kernel(module);
+  python::bind_machine(module);
 }

@@ -2,9 +2,9 @@
 
 #include <bit>
 #include <cmath>
-#include <limits>
 
 #include "ir/make.h"
+#include "support/saturating.h"
 
 namespace tilewright::runtime {
 namespace {
@@ -33,9 +33,6 @@ constexpr auto host_functions = std::to_array<HostFunction>({
     {"pow", [](double x, double y) { return std::pow(x, y); }},
 });
 
-constexpr int64_t lowest = std::numeric_limits<int64_t>::min();
-constexpr int64_t highest = std::numeric_limits<int64_t>::max();
-
 [[noreturn]] void refuse(const ir::Expr& value, const ir::Program& program) {
   throw ir::CompileError(program.span, "`{}` cannot be computed on the host before the launch", value)
       .hint("grid extents, shapes and promises about arguments may use only scalar arguments and dynamic sizes");
@@ -57,23 +54,11 @@ int64_t function_number(const ir::Expr& call, const ir::Program& program) {
   refuse(call, program);
 }
 
-int64_t saturating(ExprKind kind, int64_t left, int64_t right) {
-  int64_t result = 0;
-  if (kind == ExprKind::multiply) {
-    if (!__builtin_mul_overflow(left, right, &result)) return result;
-    return (left < 0) == (right < 0) ? highest : lowest;
-  }
-  const bool overflows = kind == ExprKind::add ? __builtin_add_overflow(left, right, &result)
-                                               : __builtin_sub_overflow(left, right, &result);
-  if (!overflows) return result;
-  return left < 0 ? lowest : highest;
-}
-
 int64_t truncated(double value, ir::Type type) {
   if (type.is_boolean()) return value != 0 ? 1 : 0;
   if (std::isnan(value)) return 0;
   const int magnitude_bits = std::min(63, type.scalar_bits() - (type.is_signed() ? 1 : 0));
-  const int64_t largest = highest >> (63 - magnitude_bits);
+  const int64_t largest = INT64_MAX >> (63 - magnitude_bits);
   const int64_t smallest = type.is_signed() ? -largest - 1 : 0;
   if (value >= static_cast<double>(largest)) return largest;
   return value <= static_cast<double>(smallest) ? smallest : static_cast<int64_t>(value);
@@ -127,23 +112,22 @@ int64_t HostExpression::integer_of(const Node& node, const Inputs& inputs) const
     case ExprKind::cast:
       if (first.type.is_float()) return truncated(real_of(first, inputs), node.type);
       return node.type.is_boolean() ? int64_t{operand(0) != 0} : ir::wrap_integer(operand(0), node.type);
-    case ExprKind::negate: {
-      const int64_t negated = saturating(ExprKind::subtract, 0, operand(0));
-      return node.type.is_signed() ? negated : ir::wrap_integer(negated, node.type);
-    }
+    case ExprKind::negate:
+      return node.type.is_signed() ? saturating_subtract(0, operand(0))
+                                   : ir::fold_integers(ExprKind::subtract, node.type, 0, operand(0)).value_or(0);
     case ExprKind::logical_not: return int64_t{operand(0) == 0};
     case ExprKind::bit_not: return ir::wrap_integer(~operand(0), node.type);
     case ExprKind::select: return operand(operand(0) != 0 ? 1 : 2);
     case ExprKind::call: {  // The one function of integers is `abs`.
       const int64_t value = operand(0);
-      return value < 0 && node.type.is_signed() ? saturating(ExprKind::subtract, 0, value) : value;
+      return value < 0 && node.type.is_signed() ? saturating_subtract(0, value) : value;
     }
-    case ExprKind::add:
-    case ExprKind::subtract:
-    case ExprKind::multiply:
-      if (node.type.is_signed()) return saturating(node.kind, operand(0), operand(1));
-      break;
     default: break;
+  }
+  if (node.type.is_signed()) {
+    if (node.kind == ExprKind::add) return saturating_add(operand(0), operand(1));
+    if (node.kind == ExprKind::subtract) return saturating_subtract(operand(0), operand(1));
+    if (node.kind == ExprKind::multiply) return saturating_multiply(operand(0), operand(1));
   }
   if (first.type.is_float()) {
     return int64_t{compare_reals(node.kind, real_of(first, inputs), real_of(nodes_[node.operands[1]], inputs))};

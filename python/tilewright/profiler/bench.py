@@ -1,0 +1,154 @@
+"""Timing a function."""
+
+from __future__ import annotations
+
+import contextlib
+import statistics
+import sys
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tilewright import _core
+
+__all__ = ["do_bench"]
+
+_SUMMARIES: dict[str, Callable[[list[float]], float]] = {
+    "min": min,
+    "max": max,
+    "mean": statistics.fmean,
+    "median": statistics.median,
+}
+_MOST_RUNS = 10_000
+
+
+class _WallClock:
+    # A call on the host may take seconds, so one has to do as the estimate.
+    runs_for_estimate = 1
+
+    def __init__(self, synchronize: Callable[[], object] = lambda: None) -> None:
+        self._synchronize = synchronize
+
+    def measure(self, fn: Callable[[], object], runs: int) -> list[float]:
+        times = []
+        for _ in range(runs):
+            self._synchronize()
+            start = time.perf_counter()
+            fn()
+            self._synchronize()
+            times.append((time.perf_counter() - start) * 1e3)
+        return times
+
+
+class _GpuClock:
+    """Each run starts with a cold L2 cache. The flush also keeps the GPU busy while the host queues the run."""
+
+    runs_for_estimate = 5
+
+    def __init__(self, flush_megabytes: int) -> None:
+        self._torch = sys.modules["torch"]
+        self._ballast = self._torch.empty(flush_megabytes << 18, dtype=self._torch.int32, device="cuda")
+
+    def measure(self, fn: Callable[[], object], runs: int) -> list[float]:
+        cuda = self._torch.cuda
+        events = [(cuda.Event(enable_timing=True), cuda.Event(enable_timing=True)) for _ in range(runs)]
+        for start, end in events:
+            self._ballast.zero_()
+            start.record()
+            fn()
+            end.record()
+        cuda.synchronize()
+        return [start.elapsed_time(end) for start, end in events]
+
+    def measure_kernels(self, fn: Callable[[], object], runs: int) -> list[float]:
+        """The time spent in kernels, without the gaps between them. The profiler gives only the mean."""
+        torch = self._torch
+        # The flush is told from the function's own kernels by name, so it is one that no benchmark is likely to use.
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            for _ in range(runs):
+                self._ballast.gcd_(self._ballast)
+                fn()
+            torch.cuda.synchronize()
+        kernels = [event for event in profile.key_averages() if "gcd" not in event.key.lower()]
+        microseconds = sum(event.self_device_time_total for event in kernels)
+        return [microseconds / runs / 1e3] if microseconds > 0 else self.measure(fn, runs)
+
+    def measure_graph(self, fn: Callable[[], object], runs: int) -> list[float]:
+        """Runs follow each other inside one CUDA graph, so the host takes no part and the cache stays warm."""
+        graph = self._torch.cuda.CUDAGraph()
+        with self._torch.cuda.graph(graph):
+            for _ in range(runs):
+                fn()
+        return [total / runs for total in self.measure(graph.replay, 10)]
+
+
+def _quantile(times: list[float], share: float) -> float:
+    ordered = sorted(times)
+    below, fraction = divmod(share * (len(ordered) - 1), 1)
+    low, high = ordered[int(below)], ordered[min(int(below) + 1, len(ordered) - 1)]
+    return low + (high - low) * fraction
+
+
+def uses_gpu(device: object = None) -> bool:
+    """Whether torch is working on a real GPU, as opposed to the host that stands in for one."""
+    torch = sys.modules.get("torch")
+    return torch is not None and str(device) != "cpu" and bool(_core.devices()) and torch.cuda.is_available()
+
+
+def do_bench(
+    fn: Callable[[], object],
+    warmup: float = 25,
+    rep: float = 100,
+    _n_warmup: int = 0,
+    _n_repeat: int = 0,
+    quantiles: Sequence[float] | None = None,
+    fast_flush: bool = True,
+    backend: str = "event",
+    return_mode: str = "mean",
+    device: Any = None,
+    cache_size: int = 256,
+    early_stop_baseline: float | None = None,
+) -> Any:
+    """The milliseconds that a call of `fn` takes: on torch's GPU if there is one, and otherwise on the host.
+
+    Args:
+        warmup: Milliseconds to spend warming up, unless `_n_warmup` gives a number of runs.
+        rep: Milliseconds to spend measuring, unless `_n_repeat` gives a number of runs.
+        quantiles: Return these quantiles instead of `return_mode`: a list, or one number if there is one.
+        fast_flush: Accepted for TileLang's sake.
+        backend: "event" times with CUDA events, "cupti" adds up kernel times, "cudagraph" replays a graph, and
+            "wall" uses the host's clock. With no GPU, all use the host's clock.
+        return_mode: "min", "max", "mean" or "median".
+        cache_size: The megabytes written between runs, to flush the GPU's L2 cache.
+        early_stop_baseline: If a first estimate is slower than this, return the estimate.
+    """
+    if backend not in ("event", "cupti", "cudagraph", "wall"):
+        raise ValueError(f'`backend` must be "event", "cupti", "cudagraph" or "wall", not {backend!r}')
+    if return_mode not in _SUMMARIES:
+        raise ValueError(f"`return_mode` must be one of {', '.join(_SUMMARIES)}, not {return_mode!r}")
+    if not all(0 <= share <= 1 for share in quantiles or ()):
+        raise ValueError(f"`quantiles` must lie between 0 and 1, unlike {quantiles}")
+
+    with contextlib.ExitStack() as stack:
+        clock: _WallClock | _GpuClock = _WallClock()
+        if uses_gpu(device):
+            cuda = sys.modules["torch"].cuda
+            stack.enter_context(cuda.device(device))
+            clock = _WallClock(cuda.synchronize) if backend == "wall" else _GpuClock(cache_size)
+
+        clock.measure(fn, 1)  # The first call may compile.
+        start = time.perf_counter()
+        times = clock.measure(fn, clock.runs_for_estimate)
+        cost = (time.perf_counter() - start) * 1e3 / len(times)  # With the flush, since the budgets pay for it.
+        is_hopeless = early_stop_baseline is not None and min(times) > early_stop_baseline
+        if not is_hopeless and (_n_repeat or cost < rep):
+            clock.measure(fn, _n_warmup or min(_MOST_RUNS, int(warmup / cost)))
+            measure = clock.measure
+            if isinstance(clock, _GpuClock):
+                measure = {"cupti": clock.measure_kernels, "cudagraph": clock.measure_graph}.get(backend, measure)
+            times = measure(fn, _n_repeat or min(_MOST_RUNS, int(rep / cost)))
+
+    if not quantiles:
+        return _SUMMARIES[return_mode](times)
+    values = [_quantile(times, share) for share in quantiles]
+    return values[0] if len(values) == 1 else values

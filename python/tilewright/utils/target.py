@@ -1,0 +1,18 @@
+"""Resolving the name of a target."""
+
+from typing import Any
+
+from tilewright import _core, _options
+
+__all__ = ["determine_target", "target_is_cuda"]
+
+
+def determine_target(target: object = "auto", return_object: bool = False) -> Any:
+    """Either "cpu" or, as in "cuda -arch=sm_90a", CUDA and its architecture. With `return_object`, a `Target`."""
+    name = _core.resolve_target(_options.target_text(target))
+    text = name if name == "cpu" else f"cuda -arch={name}"
+    return text
+
+
+def target_is_cuda(target: object) -> bool:
+    return bool(determine_target(target) != "cpu")

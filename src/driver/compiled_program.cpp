@@ -1,0 +1,125 @@
+#include "driver/compiled_program.h"
+
+#include "driver/host_mirror.h"
+#include "ir/text/printer.h"
+#include "ir/verify.h"
+#include "sim/sim.h"
+#include "targets/cpu/cpu.h"
+#include "targets/cuda/launch/executable.h"
+
+namespace tilewright::driver {
+namespace {
+
+ir::Program verified(ir::Program program) {
+  ir::verify(program);
+  return program;
+}
+
+}  // namespace
+
+ir::Program with_outputs(ir::Program program, std::span<const int64_t> positions) {
+  if (positions.empty()) return program;
+  if (!program.results.empty()) {
+    throw ir::CompileError(program.span, "`{}` returns its own outputs, so it takes no `out_idx`", program.name);
+  }
+  std::vector<size_t> arguments;
+  for (size_t slot = 0; slot < program.parameters.size(); ++slot) {
+    if (program.parameters[slot].role == ir::Role::argument) arguments.push_back(slot);
+  }
+  const auto count = static_cast<int64_t>(arguments.size());
+  for (const int64_t position : positions) {
+    if (position < -count || position >= count) {
+      throw ir::CompileError(program.span, "`out_idx` has {}, but `{}` has {} parameters", position, program.name,
+                             count);
+    }
+    const size_t slot = arguments[position < 0 ? position + count : position];
+    ir::Parameter& parameter = program.parameters[slot];
+    if (!parameter.buffer) {
+      throw ir::CompileError(parameter.span, "`out_idx` names `{}`, which is not a tensor", parameter.name());
+    }
+    parameter.role = ir::Role::output;
+    program.results.push_back(slot);
+  }
+  return program;
+}
+
+CompiledProgram::CompiledProgram(ir::Program program, const Target& target, const Mode& mode)
+    : program_(verified(std::move(program))),
+      target_(target),
+      architecture_(target.is_cuda ? architecture_of(target, mode) : mode.architecture.value_or(cuda::Target{})),
+      binder_(program_),
+      variants_(std::make_shared<cuda::Variants>(program_)) {
+  if (target_.is_cuda) {
+    lowered();
+  } else if (cpu::needs_simulator(program_)) {
+    executable({Engine::cpu});
+  } else {
+    cpu::emit_source(program_);
+  }
+}
+
+std::string CompiledProgram::source() {
+  if (target_.is_cuda) return cuda::emit(lowered(), architecture_).text;
+  if (const std::optional<std::string> reason = cpu::needs_simulator(program_)) {
+    return format("# On the CPU this program runs on the simulator: {}\n{}", *reason, program_);
+  }
+  return cpu::emit_source(program_);
+}
+
+const ir::Program& CompiledProgram::lowered() { return variants_->lowered(architecture_, cuda::Variant::aligned); }
+
+std::string CompiledProgram::ptx() {
+  return cuda::compile_ptx(cuda::emit(lowered(), architecture_), lowered().options, architecture_);
+}
+
+cuda::Binary CompiledProgram::binary() {
+  return cuda::compile_binary(cuda::emit(lowered(), architecture_), lowered().options, architecture_);
+}
+
+void CompiledProgram::prepare(const Mode& mode) {
+  if (mode.is_checked) return;
+  if (target_.is_cuda) {
+    binary();
+  } else {
+    executable({Engine::cpu});
+  }
+}
+
+void CompiledProgram::launch(const runtime::Binding& binding, void* stream, const Mode& mode) {
+  const std::optional<cuda::Target> named = target_.architecture ? target_.architecture : mode.architecture;
+  if (mode.is_checked) {
+    const cuda::Target architecture = named.value_or(cuda::Target{});
+    const cuda::Variant variant = variants_->choose(architecture, binding.slots);
+    launch_on_host(executable({Engine::checker, architecture.architecture, variant}), program_, binder_, binding,
+                   stream);
+  } else if (binding.device.is_cuda()) {
+    executable({Engine::cuda, named ? named->architecture : 0}).launch({binding.slots, binding.device.index, stream});
+  } else {
+    executable({Engine::cpu}).launch({binding.slots});
+  }
+}
+
+void CompiledProgram::interpret(const runtime::Binding& binding, void* stream, bool is_checked) {
+  const Engine engine = is_checked ? Engine::checked_interpreter : Engine::interpreter;
+  launch_on_host(executable({engine}), program_, binder_, binding, stream);
+}
+
+runtime::Executable& CompiledProgram::executable(const Choice& choice) {
+  const std::scoped_lock lock(mutex_);
+  std::unique_ptr<runtime::Executable>& stored = executables_[choice];
+  if (!stored) stored = build(choice);
+  return *stored;
+}
+
+std::unique_ptr<runtime::Executable> CompiledProgram::build(const Choice& choice) {
+  const cuda::Target architecture{choice.architecture};
+  switch (choice.engine) {
+    case Engine::cpu: return cpu::needs_simulator(program_) ? sim::load(program_) : cpu::compile(program_);
+    case Engine::cuda:
+      return cuda::make_executable(variants_, choice.architecture != 0 ? std::optional(architecture) : std::nullopt);
+    case Engine::checker: return sim::load(variants_->lowered(architecture, choice.variant), {.check = true});
+    default: return sim::load(program_, {.check = choice.engine == Engine::checked_interpreter});
+  }
+}
+
+}  // namespace tilewright::driver

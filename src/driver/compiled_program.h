@@ -1,0 +1,67 @@
+// The facade over the targets: one verified program, and everything that is made from it on demand.
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "driver/target.h"
+#include "runtime/binder.h"
+#include "runtime/executable.h"
+#include "targets/cuda/launch/compile.h"
+#include "targets/cuda/launch/variants.h"
+
+namespace tilewright::driver {
+
+// The program with these arguments turned into outputs, returned in this order. Negative positions count from the end.
+ir::Program with_outputs(ir::Program program, std::span<const int64_t> positions);
+
+// Any number of threads may use one at once.
+class CompiledProgram {
+ public:
+  // Verifies the program and plans it for the target, so that an invalid one is refused without a call.
+  // `mode` only settles the architecture of the text and binaries below.
+  CompiledProgram(ir::Program program, const Target& target, const Mode& mode);
+
+  const ir::Program& program() const { return program_; }
+  const runtime::Binder& binder() const { return binder_; }
+  bool is_for_cuda() const { return target_.is_cuda; }
+  const cuda::Target& architecture() const { return architecture_; }
+
+  // None of these needs a GPU. All but the first are CUDA's, whatever the target.
+  std::string source();
+  const ir::Program& lowered();
+  std::string ptx();
+  cuda::Binary binary();
+
+  // Does now the compiling that a first call on the target would.
+  void prepare(const Mode& mode);
+
+  // Runs on the binding's device, or on the simulator if the mode is checked.
+  void launch(const runtime::Binding& binding, void* stream, const Mode& mode);
+
+  // Runs the program as it was traced, with no pass applied. The other executables are tested against this.
+  void interpret(const runtime::Binding& binding, void* stream, bool is_checked);
+
+ private:
+  enum class Engine : uint8_t { cpu, cuda, checker, interpreter, checked_interpreter };
+  struct Choice {
+    Engine engine;
+    int architecture = 0;  // Zero leaves it to the device.
+    cuda::Variant variant = cuda::Variant::aligned;
+
+    auto operator<=>(const Choice&) const = default;
+  };
+
+  runtime::Executable& executable(const Choice& choice);
+  std::unique_ptr<runtime::Executable> build(const Choice& choice);
+
+  ir::Program program_;
+  Target target_;
+  cuda::Target architecture_;
+  runtime::Binder binder_;
+  std::shared_ptr<cuda::Variants> variants_;
+  std::mutex mutex_;
+  std::map<Choice, std::unique_ptr<runtime::Executable>> executables_;
+};
+
+}  // namespace tilewright::driver

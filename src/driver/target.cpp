@@ -1,0 +1,62 @@
+#include "driver/target.h"
+
+#include <charconv>
+
+#include "ir/diagnostic.h"
+#include "runtime/environment.h"
+#include "targets/cuda/launch/device.h"
+
+namespace tilewright::driver {
+namespace {
+
+constexpr int oldest_architecture = 80;
+
+[[noreturn]] void refuse(std::string_view text) {
+  throw ir::CompileError({}, "the target `{}` is not supported", text)
+      .hint(R"(use "auto", "cpu", "cuda", or an NVIDIA architecture from "sm_80" on)");
+}
+
+bool is_automatic(std::string_view text) { return text.empty() || text == "auto"; }
+
+Target parse_named(std::string_view text) {
+  const std::string_view kind = text.substr(0, text.find(' '));
+  if (kind == "cpu" || kind == "c" || kind == "llvm") return {};
+  if (kind != "cuda" && !kind.starts_with("sm_")) refuse(text);
+  const size_t prefix = text.find("sm_");
+  if (prefix == std::string_view::npos) return {.is_cuda = true};
+  int number = 0;
+  std::from_chars(text.data() + prefix + 3, text.data() + text.size(), number);
+  if (number < oldest_architecture || number > 999) refuse(text);
+  return {.is_cuda = true, .architecture = cuda::Target{number}};
+}
+
+}  // namespace
+
+Mode Mode::from_environment() {
+  Mode mode{.is_checked = runtime::environment_flag("TILEWRIGHT_CHECK")};
+  const std::string target = runtime::environment_text("TILEWRIGHT_TARGET");
+  if (!is_automatic(target)) mode.architecture = parse_named(target).architecture;
+  return mode;
+}
+
+Target parse_target(std::string_view text) {
+  if (!is_automatic(text)) return parse_named(text);
+  // The variable's architecture is left to `Mode`, which follows it from call to call.
+  const std::string preferred = runtime::environment_text("TILEWRIGHT_TARGET");
+  if (!is_automatic(preferred)) return {.is_cuda = parse_named(preferred).is_cuda};
+  return {.is_cuda = Mode::from_environment().is_checked || !cuda::devices().empty()};
+}
+
+cuda::Target architecture_of(const Target& target, const Mode& mode) {
+  if (target.architecture) return *target.architecture;
+  if (mode.architecture) return *mode.architecture;
+  if (mode.is_checked || cuda::devices().empty()) return {};
+  const cuda::Device& device = cuda::devices().front();
+  if (device.target.architecture < oldest_architecture) {
+    throw ir::DeviceError({}, "{} is {}, and the oldest supported GPU is sm_80", device.name, device.target)
+        .hint(R"(compile with target="cpu" and pass host tensors)");
+  }
+  return device.target;
+}
+
+}  // namespace tilewright::driver
