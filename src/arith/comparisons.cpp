@@ -145,12 +145,16 @@ Expr Reasoner::write_inequality(LinearForm margin, ir::Type type) {
     }
   }
 
-  // The terms are multiples of `step`, so the constant is free to move up to the next one.
-  if (margin.constant == -step) margin.constant = -1;
-  const bool has_left = std::ranges::any_of(margin.terms, [](const Term& term) { return term.coefficient < 0; });
+  // The terms are multiples of `step`, so t + c >= 0 is also t + c + step > 0. Whichever reads better is written.
   const bool has_right = std::ranges::any_of(margin.terms, [](const Term& term) { return term.coefficient > 0; });
-  if (!has_left || (has_right && margin.constant == 0)) return write_comparison(ExprKind::less_equal, margin, type);
-  margin.constant += has_right ? 1 : step;
+  const bool has_left = std::ranges::any_of(margin.terms, [](const Term& term) { return term.coefficient < 0; });
+  if (!has_right || margin.constant == -step) {
+    margin.constant += step;
+  } else if (has_left && step == 1 && margin.constant != 0) {
+    ++margin.constant;
+  } else {
+    return write_comparison(ExprKind::less_equal, margin, type);
+  }
   return write_comparison(ExprKind::less, margin, type);
 }
 

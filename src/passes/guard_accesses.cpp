@@ -1,0 +1,261 @@
+// Makes the bounds rule for global memory explicit: a load outside a tensor gives its safe value, and a
+// store or an atomic outside it is skipped.
+//
+//   b[i] = a[rows[i], j]    =>    if i < n:
+//                                   let index = rows[i]
+//                                   b[i] = select(0 <= index and index < m, a[index, j], 0.0)
+//
+// Each axis is tested against the declared shape, so a column past the end does not reach the next row.
+// A test is left out only where the facts prove it, and a stored value is guarded knowing that its
+// store is in range.
+#include <map>
+#include <utility>
+
+#include "ir/make.h"
+#include "ir/ops.h"
+#include "ir/traverse.h"
+#include "passes/passes.h"
+#include "passes/rewrite_with_facts.h"
+
+namespace tilewright::passes {
+namespace {
+
+using arith::Facts;
+using ir::Block;
+using ir::Expr;
+using ir::ExprKind;
+using ir::Op;
+using ir::Region;
+namespace ops = ir::ops;
+
+// A signed type that holds the index. The upper half of a uint64 turns negative, and so stays out of range.
+Expr as_signed(const Expr& index) {
+  const ir::Type type = index.type();
+  return ir::cast(type == ir::Scalar::int32 || type.bits() < 32 ? ir::Scalar::int32 : ir::Scalar::int64, index);
+}
+
+Region at_lane(Region place, int lane) {
+  if (lane != 0) place.starts.back() = as_signed(place.starts.back()) + lane;
+  return place;
+}
+
+Expr is_inside(const Region& place, const Facts& facts) {
+  Expr inside = ir::boolean(true);
+  for (size_t axis = 0; axis < place.starts.size(); ++axis) {
+    const Expr index = as_signed(place.starts[axis]);
+    inside = inside && facts.simplify(0 <= index) && facts.simplify(index < as_signed(place.buffer->shape[axis]));
+  }
+  return inside.is(ExprKind::logical_and) ? facts.simplify(inside) : inside;
+}
+
+// The test for an access of several lanes.
+struct Guard {
+  Expr all_inside;
+  bool can_straddle = false;  // Some lanes may be inside while others are not.
+};
+
+Guard guard_for(const Region& place, int lanes, const Facts& facts) {
+  const Expr first = is_inside(place, facts);
+  if (lanes == 1 || place.starts.empty()) return {first};
+  const Expr last = is_inside(at_lane(place, lanes - 1), facts);
+  bool is_uniform = ir::same(first, last);
+  // A short axis can lie between two ends that are both outside.
+  for (int lane = 1; is_uniform && lane < lanes - 1; ++lane) {
+    is_uniform = ir::same(first, is_inside(at_lane(place, lane), facts));
+  }
+  return is_uniform ? Guard{first} : Guard{facts.simplify(first && last), true};
+}
+
+// An index that reads memory appears three times in a guarded access, so its loads are done once, ahead.
+Expr with_loads_named(const Expr& index, Block& before, const ir::Span& span) {
+  if (!index->reads_memory) return index;
+  if (!index.is(ExprKind::load) && !is_conditional(index, 1)) {
+    return map_operands(index, [&](const Expr& operand, size_t) { return with_loads_named(operand, before, span); });
+  }
+  for (const Op& earlier : before) {
+    if (ir::same(earlier.operands[0], index)) return earlier.results[0];
+  }
+  Expr name = ir::variable("index", index.type());
+  before.push_back(ir::make_let(name, index, span));
+  return name;
+}
+
+class Guarder {
+ public:
+  explicit Guarder(ir::Kernel& kernel) : kernel_(kernel) {
+    ir::for_each_op(kernel.body, [&](const Op& op) {
+      if (op.is(ops::annotate_safe_value)) safe_values_[op.regions[0].buffer] = op.operands[0];
+    });
+  }
+
+  void guard(Op op, Facts facts, Block& result) {
+    const bool is_access = op.is(ops::store) || op.is(ops::atomic) || op.is(ops::atomic_load) ||
+                           op.is(ops::atomic_store) || op.is(ops::async_load);
+    if (!is_access || op.regions[0].buffer->space != ir::Space::global)
+      return guard_loads(std::move(op), facts, result);
+
+    Site site{.facts = facts, .span = op.span};
+    for (Expr& index : op.regions[0].starts) index = guard_loads(index, site);
+    const Guard guard = guard_place(op.regions[0], lanes_of(op), site);
+    ir::append(result, std::move(site.before));
+    facts = site.facts;
+    if (ir::is_constant(guard.all_inside, 1)) return guard_operands(std::move(op), facts, result);
+    if (op.is(ops::async_load) && !guard.can_straddle) {
+      op.operands[0] = op.operands[0] && guard.all_inside;
+      return guard_operands(std::move(op), facts, result);
+    }
+    if (op.results.empty()) return guard_statement(std::move(op), guard, facts, result);
+
+    // The result has to outlive the branch.
+    const Expr outcome = op.results[0];
+    const ir::Type type = outcome.type();
+    const ir::Span span = op.span;
+    outcome_ = ir::make_buffer({.name = outcome->name + "_outcome",
+                                .element = type.element(),
+                                .space = ir::Space::local,
+                                .shape = {type.lanes},
+                                .span = span});
+    kernel_.buffers.push_back(outcome_);
+    const Expr outside =
+        op.is(ops::atomic) ? ir::zero(type) : ir::broadcast(safe_value(op.regions[0].buffer), type.lanes);
+    result.push_back(ir::make_store(outcome_, {0}, outside, span));
+    guard_statement(std::move(op), guard, facts, result);
+    result.push_back(ir::make_let(outcome, ir::load(outcome_, {0}, type), span));
+  }
+
+ private:
+  // Where an expression is evaluated.
+  struct Site {
+    Facts facts;
+    ir::Span span;
+    bool can_hoist = true;  // It is evaluated just once, whenever the statement runs.
+    Block before;           // The `let`s that have been hoisted.
+  };
+
+  static int lanes_of(const Op& op) {
+    if (op.is(ops::async_load)) {
+      return static_cast<int>(op.attributes.integer("bytes") * 8 / op.regions[0].buffer->element.bits());
+    }
+    return (op.operands.empty() ? op.results[0] : op.operands[0]).type().lanes;
+  }
+
+  Expr safe_value(const ir::Buffer& buffer) const {
+    for (const ir::Buffer& candidate : {buffer, ir::storage_of(buffer)}) {
+      const auto found = safe_values_.find(candidate);
+      if (found != safe_values_.end() && candidate->element == buffer->element) {
+        return ir::cast(buffer->element, found->second);
+      }
+    }
+    // This type has no zero, so it gets what zero bits mean.
+    if (buffer->element == ir::Scalar::float8_e8m0fnu) return ir::real(buffer->element, 0x1p-127);
+    return ir::zero(buffer->element);
+  }
+
+  static Guard guard_place(Region& place, int lanes, Site& site) {
+    Guard guard = guard_for(place, lanes, site.facts);
+    if (!guard.all_inside->reads_memory || !site.can_hoist) return guard;
+    const size_t known = site.before.size();
+    for (Expr& index : place.starts) index = with_loads_named(index, site.before, site.span);
+    for (size_t next = known; next < site.before.size(); ++next) site.facts.step_over(site.before[next]);
+    return guard_for(place, lanes, site.facts);
+  }
+
+  Expr guarded_element(const Region& place, const Facts& facts) const {
+    return ir::select(is_inside(place, facts), ir::load(place.buffer, place.starts), safe_value(place.buffer));
+  }
+
+  Expr guard_loads(const Expr& value, Site& site) {
+    if (!value->reads_memory) return value;
+    Expr node = map_operands(value, [&](const Expr& operand, size_t position) {
+      if (!operand->reads_memory || !is_conditional(value, position)) return guard_loads(operand, site);
+      Site arm{.facts = site.facts, .can_hoist = false};
+      arm.facts.assume(condition_for(value, position));
+      return guard_loads(operand, arm);
+    });
+    if (!value.is(ExprKind::load) || value->buffer->space != ir::Space::global) return node;
+
+    const ir::Type type = node.type();
+    Region place = ir::point(node->buffer, node->operands);
+    const Guard guard = guard_place(place, type.lanes, site);
+    std::vector<Expr> outside(type.lanes, safe_value(place.buffer));
+    for (int lane = 0; guard.can_straddle && lane < type.lanes; ++lane) {
+      outside[lane] = guarded_element(at_lane(place, lane), site.facts);
+    }
+    return ir::select(guard.all_inside, ir::load(place.buffer, place.starts, type), ir::make_vector(outside));
+  }
+
+  void guard_loads(Op op, const Facts& facts, Block& result) {
+    Site site{.facts = facts, .span = op.span, .can_hoist = !op.is(ops::while_loop)};
+    ir::edit_each_expr(op, [&](const Expr& value) { return guard_loads(value, site); });
+    ir::append(result, std::move(site.before));
+    result.push_back(std::move(op));
+  }
+
+  // For an access whose own indices have been guarded.
+  void guard_operands(Op op, const Facts& facts, Block& result) {
+    std::vector<Expr> starts = std::exchange(op.regions[0].starts, {});
+    guard_loads(std::move(op), facts, result);
+    result.back().regions[0].starts = std::move(starts);
+  }
+
+  // Runs the access, and keeps any result in `outcome_` from this lane on.
+  Block performed(Op op, const Facts& facts, int lane) {
+    Block block;
+    if (!op.results.empty()) op.results[0] = ir::variable(op.results[0]->name, op.results[0].type());
+    guard_operands(std::move(op), facts, block);
+    const Op& access = block.back();
+    if (!access.results.empty()) block.push_back(ir::make_store(outcome_, {lane}, access.results[0], access.span));
+    return block;
+  }
+
+  void guard_statement(Op op, const Guard& guard, const Facts& facts, Block& result) {
+    const ir::Span span = op.span;
+    Block by_lane = guard.can_straddle ? lane_by_lane(op, facts) : Block{};
+    if (ir::is_constant(guard.all_inside, 0)) return ir::append(result, std::move(by_lane));
+    Facts inside = facts;
+    inside.assume(guard.all_inside);
+    result.push_back(ir::make_branch(guard.all_inside, performed(std::move(op), inside, 0), std::move(by_lane), span));
+  }
+
+  Block lane_by_lane(const Op& op, const Facts& facts) {
+    Block block;
+    Expr operand;
+    if (!op.operands.empty()) {
+      operand = ir::variable(op.is(ops::async_load) ? "valid" : "value", op.operands[0].type());
+      guard_loads(ir::make_let(operand, op.operands[0], op.span), facts, block);
+    }
+    for (int lane = 0; lane < lanes_of(op); ++lane) {
+      const Region place = at_lane(op.regions[0], lane);
+      const Expr inside = is_inside(place, facts);
+      if (op.is(ops::async_load)) {
+        const Region destination = at_lane(op.regions[1], lane);
+        const Expr value = ir::load(place.buffer, place.starts);
+        Op move = ir::make_store(destination.buffer, destination.starts, ir::zero(value.type()), op.span);
+        guard_loads(std::move(move), facts, block);
+        block.back().operands[0] = ir::select(operand && inside, value, ir::zero(value.type()));
+        continue;
+      }
+      Op single = op;
+      single.regions[0] = place;
+      if (operand.defined()) single.operands[0] = ir::lane(operand, lane);
+      if (!op.results.empty()) single.results[0] = ir::variable(op.results[0]->name, op.results[0].type().element());
+      ir::append(block, ir::guarded(inside, performed(std::move(single), facts, lane), op.span));
+    }
+    return block;
+  }
+
+  ir::Kernel& kernel_;
+  std::map<ir::Buffer, Expr, ir::BufferOrder> safe_values_;
+  ir::Buffer outcome_;  // Holds the result of the atomic that is being guarded.
+};
+
+}  // namespace
+
+void guard_accesses(ir::Kernel& kernel, const ir::Program& program) {
+  if (!program.options.bounds_guards) return;
+  Guarder guarder(kernel);
+  rewrite_with_facts(kernel.body, Facts(program, kernel),
+                     [&](Op op, const Facts& facts, Block& result) { guarder.guard(std::move(op), facts, result); });
+}
+
+}  // namespace tilewright::passes
