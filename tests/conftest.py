@@ -9,6 +9,9 @@ from typing import Any
 import numpy as np
 import pytest
 
+import tilewright
+import tilewright.language as T
+
 
 @functools.cache
 def _has_gpu() -> bool:
@@ -52,7 +55,7 @@ def _to_numpy(tensor: Any) -> np.ndarray:
 
 @dataclasses.dataclass(frozen=True)
 class Runner:
-    """Calls a kernel or a jitted function on NumPy arrays, wherever the test is running."""
+    """Calls a kernel, a `@T.prim_func` or a jitted function on NumPy arrays, wherever the test is running."""
 
     name: str
     target: str = ""
@@ -60,6 +63,8 @@ class Runner:
     is_gpu: bool = False
 
     def __call__(self, kernel: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        if isinstance(kernel, T.PrimFunc):
+            kernel = tilewright.compile(kernel)
         if not self.is_gpu:
             return kernel(*arguments, **keywords)
         moved = [_to_gpu(value) if isinstance(value, np.ndarray) else value for value in arguments]

@@ -177,6 +177,13 @@ nb::object interpret(CompiledProgram& kernel, const nb::tuple& objects, bool is_
   return invocation.results();
 }
 
+// A call without its launch.
+nb::object allocate(CompiledProgram& kernel, const nb::tuple& objects) {
+  Invocation invocation(kernel);
+  invocation.bind(objects);
+  return invocation.results();
+}
+
 void compile(CompiledProgram* self, const ir::Program& traced, const std::vector<int64_t>& outputs,
              const ir::Options& options, const std::string& target_name) {
   ir::Program program = driver::with_outputs(traced, outputs);
@@ -239,6 +246,7 @@ void bind_kernel(nb::module_& module) {
       .def("__init__", compile)
       .def("__call__", call)
       .def("_interpret", interpret)
+      .def("_allocate", allocate)
       .def("_parameters", parameters)
       .def("_results", [](const CompiledProgram& self) { return self.program().results; })
       .def("_target",

@@ -1,5 +1,3 @@
-find_package(GTest REQUIRED)
-
 # One program per folder, so that work on one area builds only its tests.
 file(GLOB areas CONFIGURE_DEPENDS LIST_DIRECTORIES true RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *)
 foreach(area IN LISTS areas)

@@ -1,0 +1,110 @@
+"""The `tilewright` command."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import platform
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+import tilewright
+from tilewright import _core
+
+_RUN_USAGE = "tilewright run [--check] [--target TARGET] [--no-stand-in] (SCRIPT | -m MODULE | -c CODE) [ARGUMENT ...]"
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("tilewright", description=tilewright.__doc__)
+    parser.add_argument("--version", action="version", version=f"tilewright {tilewright.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    summary = "run a Python program, with `tilelang` resolving to Tilewright"
+    run = commands.add_parser("run", help=summary, description=summary, usage=_RUN_USAGE, allow_abbrev=False)
+    run.add_argument("--check", action="store_true", help="run kernels on the simulator, and report races and hangs")
+    run.add_argument("--target", help="the default target, such as sm_80")
+    run.add_argument("--no-stand-in", action="store_true", help='with no GPU, do not let the host stand in for "cuda"')
+
+    demo = commands.add_parser("demo", help="compile, verify and time a GEMM and attention")
+    demo.add_argument("--cpu", action="store_true", help="use the CPU even if there is a GPU")
+    commands.add_parser("info", help="show the devices and tool chains found")
+    cache = commands.add_parser("cache", help="show the disk cache, or empty it")
+    cache.add_argument("action", nargs="?", choices=["show", "clear"], default="show")
+    return parser
+
+
+def _split_program(words: Sequence[str]) -> tuple[list[str], list[str]]:
+    """Our own words, and those for Python, which start at the script, -m or -c and are never read by us."""
+    if not words or words[0] != "run":
+        return list(words), []
+    end = 1
+    while end < len(words) and (words[end].startswith("--") or words[end] == "-h"):
+        end += 2 if words[end] == "--target" else 1
+    return [word for word in words[:end] if word != "--"], list(words[end:])
+
+
+def _run(options: argparse.Namespace, program: list[str]) -> NoReturn:
+    """Becomes Python itself, so that arguments, signals, tracebacks and the exit status are exactly Python's."""
+    if options.check:
+        os.environ["TILEWRIGHT_CHECK"] = "1"
+    if options.target:
+        _core.resolve_target(options.target)
+        os.environ["TILEWRIGHT_TARGET"] = options.target
+    tilewright.compat.install(stand_in=not options.no_stand_in)
+    os.execv(sys.executable, [sys.executable, *program])
+
+
+def _describe_library(status: _core.LibraryStatus) -> str:
+    return status.problem or f"CUDA {status.version}, {status.path}"
+
+
+def _describe_cache() -> str:
+    usage = _core.cache_usage()
+    size = f"{usage.entries} entries, {usage.bytes / 2**20:.1f} of {usage.capacity >> 20} MiB"
+    return f"{_core.cache_directory()}: {size}{'' if tilewright.is_cache_enabled() else ' (switched off)'}"
+
+
+def _info() -> None:
+    cpu = _core.describe_cpu()
+    gpus = [
+        (f"GPU {index}", f"{gpu.name}, sm_{gpu.architecture}, {gpu.processors} SMs, {gpu.memory_bytes >> 30} GiB")
+        for index, gpu in enumerate(_core.devices())
+    ]
+    rows = [
+        ("Tilewright", f"{tilewright.__version__}, on Python {platform.python_version()}"),
+        ("CPU", f"{platform.machine()}, {cpu.vectors}, {cpu.threads} threads"),
+        ("C compiler", cpu.compiler or cpu.problem),
+        *(gpus or [("GPU", "none")]),
+        ("NVIDIA driver", _describe_library(_core.driver_status())),
+        ("NVRTC", _describe_library(_core.nvrtc_status())),
+        ("Default target", _core.resolve_target("auto")),
+        ("Cache", _describe_cache()),
+    ]
+    for name, value in rows:
+        print(f"{name:16}" + value.removeprefix("error: ").replace("\n   ", "\n" + " " * 16))
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    ours, program = _split_program(sys.argv[1:] if words is None else words)
+    options = parser.parse_args(ours)
+    try:
+        if options.command == "run":
+            if not program:
+                parser.error("run needs a script, -m MODULE or -c CODE")
+            _run(options, program)
+        if options.command == "demo":
+            from tilewright._cli import demo
+
+            return demo.main(on_cpu=options.cpu)
+        if options.command == "info":
+            _info()
+        else:
+            if options.action == "clear":
+                tilewright.clear_cache()
+            print(_describe_cache())
+    except (tilewright.CompileError, tilewright.DeviceError) as error:
+        print(error, file=sys.stderr)
+        return 1
+    return 0

@@ -1,0 +1,181 @@
+"""`torch.cuda` for one H100 whose work is always complete, because it is done at once on the host."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import time
+import types
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+
+from tilewright import DeviceError
+from tilewright.carver.arch import driver
+from tilewright.compat._stand_in.tensors import is_cuda
+
+_PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+_PROPERTIES = types.SimpleNamespace(
+    name=driver.get_device_name(),
+    major=9,
+    minor=0,
+    multi_processor_count=driver.get_num_sms(),
+    total_memory=os.sysconf("SC_PHYS_PAGES") * _PAGE_BYTES,
+    L2_cache_size=50 << 20,
+    shared_memory_per_block=driver.get_shared_memory_per_block(),
+    shared_memory_per_block_optin=driver.get_max_dynamic_shared_size_bytes(),
+    shared_memory_per_multiprocessor=228 << 10,
+    regs_per_multiprocessor=driver.get_registers_per_block(),
+    max_threads_per_multi_processor=2048,
+    warp_size=32,
+    is_integrated=0,
+    is_multi_gpu_board=0,
+)
+
+
+def _always(answer: object) -> Callable[..., Any]:
+    return lambda *arguments, **keywords: answer
+
+
+class Event:
+    wait = synchronize = staticmethod(_always(None))
+    query = staticmethod(_always(True))
+
+    def __init__(self, *arguments: object, **keywords: object) -> None:
+        self._seconds: float | None = None
+
+    def record(self, stream: object = None) -> None:
+        self._seconds = time.perf_counter()
+
+    def elapsed_time(self, end_event: Event) -> float:
+        if self._seconds is None or end_event._seconds is None:
+            raise RuntimeError("both events must be recorded before the time between them is asked for")
+        return (end_event._seconds - self._seconds) * 1e3
+
+
+class Stream:
+    wait_event = wait_stream = synchronize = staticmethod(_always(None))
+    query = staticmethod(_always(True))
+    device = torch.device("cuda", 0)
+    device_index = cuda_stream = stream_id = priority = 0
+
+    def __init__(self, *arguments: object, **keywords: object) -> None:
+        pass
+
+    def record_event(self, event: Event | None = None) -> Event:
+        event = event or Event()
+        event.record()
+        return event
+
+    def __enter__(self) -> Stream:
+        _streams.append(self)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        _streams.pop()
+
+
+_default_stream = Stream()
+_streams = [_default_stream]  # The current one is last.
+
+
+class _DeviceContext(contextlib.nullcontext[None]):
+    def __init__(self, device: object) -> None:
+        super().__init__()
+        _set_device(device)
+
+
+def _set_device(device: object) -> None:
+    """There is nothing to set, but a second GPU is refused."""
+    if device != -1:
+        is_cuda(device)
+
+
+def _set_stream(stream: Stream) -> None:
+    _streams[-1] = stream
+
+
+def _refuse_graphs(*arguments: object, **keywords: object) -> NoReturn:
+    raise DeviceError("error: CUDA graphs need a real GPU, and here the host stands in for one")
+
+
+class _AnyGenerator(type(torch.Generator)):  # type: ignore[misc]
+    def __instancecheck__(cls, instance: object) -> bool:
+        return isinstance(instance, torch._C.Generator)
+
+
+class Generator(torch._C.Generator, metaclass=_AnyGenerator):  # type: ignore[misc]
+    """It draws the host generator's numbers, which are not those that a GPU would draw from the same seed."""
+
+    def __new__(cls, device: object = "cpu") -> Any:
+        generator = super().__new__(cls, "cpu" if is_cuda(device) else device)
+        generator._device = torch.device("cuda", 0) if is_cuda(device) else torch.device(device)
+        return generator
+
+    @property
+    def device(self) -> Any:
+        return self._device
+
+
+_DO_NOTHING = (
+    "init", "synchronize", "empty_cache", "ipc_collect", "reset_peak_memory_stats", "reset_max_memory_allocated",
+    "reset_accumulated_memory_stats", "set_per_process_memory_fraction", "set_sync_debug_mode",
+)  # fmt: skip
+_ZERO = ("current_device", "memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved")
+
+_FUNCTIONS: dict[str, object] = {
+    **dict.fromkeys(_DO_NOTHING, _always(None)),
+    **dict.fromkeys(_ZERO, _always(0)),
+    "is_available": _always(True),
+    "is_bf16_supported": _always(True),
+    "is_current_stream_capturing": _always(False),
+    "device_count": _always(1),
+    "get_device_name": _always(_PROPERTIES.name),
+    "get_device_capability": _always((_PROPERTIES.major, _PROPERTIES.minor)),
+    "get_device_properties": _always(_PROPERTIES),
+    "mem_get_info": lambda device=None: (os.sysconf("SC_AVPHYS_PAGES") * _PAGE_BYTES, _PROPERTIES.total_memory),
+    "set_device": _set_device,
+    "device": _DeviceContext,
+    "device_of": lambda tensor: contextlib.nullcontext(),
+    "Event": Event,
+    "Stream": Stream,
+    "stream": lambda stream: stream or contextlib.nullcontext(),
+    "set_stream": _set_stream,
+    "current_stream": lambda device=None: _streams[-1],
+    "default_stream": _always(_default_stream),
+    "manual_seed": torch.default_generator.manual_seed,
+    "manual_seed_all": torch.default_generator.manual_seed,
+    "initial_seed": torch.default_generator.initial_seed,
+    "get_rng_state": lambda device="cuda": torch.get_rng_state(),
+    "set_rng_state": lambda state, device="cuda": torch.set_rng_state(state),
+    "default_generators": (torch.default_generator,),
+    "CUDAGraph": type("CUDAGraph", (), {"__init__": _refuse_graphs}),
+}
+
+
+def _compile(model: Any = None, **options: object) -> Any:
+    """torch's compiler would generate code for the GPU that the tensors claim. Eager mode gives the same results."""
+    return _compile if model is None else model
+
+
+def _redirect_autocast() -> None:
+    initialize = torch.autocast.__init__
+
+    def on_host(self: Any, device_type: str, dtype: Any = None, *arguments: Any, **keywords: Any) -> None:
+        if device_type == "cuda":
+            device_type, dtype = "cpu", dtype or torch.float16
+        initialize(self, device_type, dtype, *arguments, **keywords)
+
+    torch.autocast.__init__ = on_host
+
+
+def install() -> None:
+    vars(torch.cuda).update(_FUNCTIONS)
+    for name in ("range_push", "range_pop", "range_start", "range_end", "mark"):
+        setattr(torch.cuda.nvtx, name, _always(0))
+    torch.cuda.profiler.start = torch.cuda.profiler.stop = _always(None)
+    torch.Tensor.record_stream = _always(None)
+    torch.Generator = Generator
+    torch.compile = _compile
+    _redirect_autocast()

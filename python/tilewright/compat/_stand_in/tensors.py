@@ -1,0 +1,173 @@
+"""The mode that makes host tensors claim to be on the GPU."""
+
+from __future__ import annotations
+
+import functools
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+import torch.utils._device
+from torch import Tensor
+from torch.nn import functional
+
+_TAG = "_tilewright_claims_cuda"
+_ANNOUNCED = "TILEWRIGHT_STAND_IN_ANNOUNCED"  # In the environment, so that child processes stay quiet.
+_GPU = torch.device("cuda", 0)
+_Keywords = dict[str, Any]
+
+
+def _announce() -> None:
+    if _ANNOUNCED not in os.environ:
+        os.environ[_ANNOUNCED] = "1"
+        print('tilewright: there is no GPU, so the host stands in for "cuda"', file=sys.stderr)
+
+
+def _storage(tensor: Any) -> Any:
+    """None for the tensors that have none, such as sparse ones."""
+    try:
+        with torch._C.DisableTorchFunction():
+            return tensor.untyped_storage()
+    except (RuntimeError, NotImplementedError):
+        return None
+
+
+def claims_cuda(tensor: Any) -> bool:
+    return hasattr(_storage(tensor), _TAG)
+
+
+def tag(tensor: Any) -> Any:
+    if (storage := _storage(tensor)) is not None and storage.device.type == "cpu":
+        _announce()
+        setattr(storage, _TAG, True)
+    return tensor
+
+
+def tensors_in(value: object) -> Iterator[Any]:
+    if isinstance(value, Tensor):
+        yield value
+    elif isinstance(value, list | tuple):
+        for item in value:
+            yield from tensors_in(item)
+
+
+def is_cuda(device: object) -> bool:
+    """A bare number names a GPU."""
+    if not isinstance(device, int | str | torch.device):
+        return False
+    kind, _, index = (f"cuda:{device}" if isinstance(device, int) else str(device)).partition(":")
+    if kind == "cuda" and index not in ("", "0"):
+        raise RuntimeError(f"there is no cuda:{index}: the host stands in for one GPU, cuda:0")
+    return kind == "cuda"
+
+
+def _moved(result: Any, inputs: Sequence[Any], to_cuda: bool) -> Any:
+    """A tensor that changes device must stop sharing memory with the one that it came from."""
+    if not isinstance(result, Tensor) or claims_cuda(result) == to_cuda:
+        return result
+    is_shared = any(_storage(source) is _storage(result) for source in inputs) or not _storage(result).resizable()
+    result = result.clone() if is_shared else result
+    return tag(result) if to_cuda else result
+
+
+def _to(tensor: Any, *arguments: Any, **keywords: Any) -> Any:
+    destination = keywords.get("device", keywords.get("other", arguments[0] if arguments else None))
+    if isinstance(destination, Tensor | str | torch.device) or type(destination) is int:
+        to_cuda = claims_cuda(destination) if isinstance(destination, Tensor) else is_cuda(destination)
+    else:
+        to_cuda = claims_cuda(tensor)
+    if not isinstance(destination, Tensor) and is_cuda(destination):
+        if "device" in keywords:
+            keywords["device"] = "cpu"
+        else:
+            arguments = ("cpu", *arguments[1:])
+    return _moved(tensor.to(*arguments, **keywords), [tensor], to_cuda)
+
+
+def _cuda(tensor: Any, device: object = None, non_blocking: bool = False, **keywords: Any) -> Any:
+    return _to(tensor, "cuda" if device is None else device, **keywords)
+
+
+def _device(*arguments: Any, **keywords: Any) -> Any:
+    is_index = len(arguments) == 1 and isinstance(arguments[0], int)
+    return torch.device("cuda", *arguments) if is_index else torch.device(*arguments, **keywords)
+
+
+def _claimed(answer: object, question: Callable[[Any], object]) -> Callable[[Any], object]:
+    return lambda tensor: answer if claims_cuda(tensor) else question(tensor)
+
+
+_REPLACEMENTS: dict[Any, Callable[..., Any]] = {
+    Tensor.device.__get__: _claimed(_GPU, Tensor.device.__get__),
+    Tensor.is_cuda.__get__: claims_cuda,
+    Tensor.is_cpu.__get__: _claimed(False, Tensor.is_cpu.__get__),
+    Tensor.get_device: _claimed(0, Tensor.get_device),
+    Tensor.to: _to,
+    Tensor.cuda: _cuda,
+    Tensor.cpu: lambda tensor, **keywords: _to(tensor, "cpu", **keywords),
+    Tensor.type_as: _to,
+    Tensor.pin_memory: lambda tensor, device=None: tensor.clone(),
+    torch.device: _device,
+}
+
+# On many hosts torch multiplies 16-bit floats a hundred times slower than float32. A GPU accumulates in float32 too.
+_PRODUCTS = {
+    *(getattr(owner, name) for owner in (torch, Tensor) for name in ("matmul", "mm", "bmm", "addmm", "baddbmm", "mv")),
+    Tensor.__matmul__,
+    torch.einsum,
+    functional.linear,
+    functional.conv1d,
+    functional.conv2d,
+    functional.conv3d,
+    functional.scaled_dot_product_attention,
+}
+
+
+def _in_float32(func: Callable[..., Any], narrow: Any, *arguments: Any, **keywords: Any) -> Any:
+    def widen(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return type(value)(map(widen, value))
+        return value.float() if isinstance(value, Tensor) and value.dtype == narrow else value
+
+    return func(*widen(arguments), **{name: widen(value) for name, value in keywords.items()}).to(narrow)
+
+
+def _widened(func: Callable[..., Any], inputs: Sequence[Any], keywords: _Keywords) -> Callable[..., Any]:
+    dtypes = {tensor.dtype for tensor in inputs if tensor.is_floating_point()}
+    if dtypes in ({torch.float16}, {torch.bfloat16}) and not {"out", "out_dtype"} & keywords.keys():
+        return functools.partial(_in_float32, func, dtypes.pop())
+    return func
+
+
+def _requested_device(func: Callable[..., Any], keywords: _Keywords) -> object:
+    if keywords.get("device") is None and func in torch.utils._device._device_constructors():
+        return torch.utils._device.CURRENT_DEVICE  # From `set_default_device`, whose own mode runs after this one.
+    return keywords.get("device")
+
+
+class StandInMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+    def __torch_function__(
+        self, func: Callable[..., Any], types: object, arguments: Sequence[Any] = (), keywords: _Keywords | None = None
+    ) -> Any:
+        keywords = dict(keywords or {})
+        if replacement := _REPLACEMENTS.get(func):
+            return replacement(*arguments, **keywords)
+        keywords.pop("pin_memory", None)
+        inputs = list(tensors_in([*arguments, *keywords.values()]))
+
+        if (device := _requested_device(func, keywords)) is not None:
+            to_cuda = is_cuda(device)
+            keywords["device"] = "cpu" if to_cuda else device
+            return _moved(func(*arguments, **keywords), inputs, to_cuda)
+
+        on_host = [_storage(tensor) for tensor in inputs if not claims_cuda(tensor)]
+        if len(on_host) == len(inputs):
+            return func(*arguments, **keywords)
+        result = (_widened(func, inputs, keywords) if func in _PRODUCTS else func)(*arguments, **keywords)
+        for tensor in tensors_in(result):
+            # As with `host.copy_(gpu)`, a result that lies in a host input stays on the host.
+            if not any(_storage(tensor) is storage for storage in on_host):
+                tag(tensor)
+        return result

@@ -1,0 +1,173 @@
+"""Run by test_stand_in.py, under `tilewright run` and with no GPU."""
+
+import concurrent.futures
+import copy
+import multiprocessing
+
+import pytest
+import tilelang
+import tilelang.language as T
+import torch
+
+
+def doubler():
+    @T.prim_func
+    def double(x: T.Tensor((8,), T.float32), y: T.Tensor((8,), T.float32)):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(8):
+                y[i] = x[i] * 2
+
+    return tilelang.compile(double, out_idx=-1)
+
+
+def double_on_cuda():
+    result = doubler()(torch.ones(8, device="cuda"))
+    return result.is_cuda, result.sum().item()
+
+
+@pytest.mark.parametrize("device", ["cuda", "cuda:0", 0, torch.device("cuda")])
+def test_every_spelling_of_the_device(device):
+    host = torch.ones(4)
+    for tensor in (
+        torch.ones(4, device=device),
+        torch.ones_like(host, device=device),
+        torch.tensor([1.0] * 4, device=device),
+        torch.as_tensor(host, device=device),
+        host.to(device),
+        host.to(device=device, dtype=torch.float16),
+        host.cuda(device),
+    ):
+        assert (tensor.device, tensor.is_cuda, tensor.is_cpu) == (torch.device("cuda", 0), True, False)
+        assert tensor.sum().item() == 4
+    assert host.device == torch.device("cpu")
+
+
+def test_a_second_gpu_is_refused():
+    with pytest.raises(RuntimeError, match="there is no cuda:1"):
+        torch.ones(1, device="cuda:1")
+
+
+def test_results_follow_their_inputs():
+    x = torch.randn(4, 4, device="cuda")
+    results = [x + 1, x.T, x[1:], x.half(), torch.cat([x, x]), x.max(0).indices, x.new_empty(0), copy.deepcopy(x)]
+    assert all(tensor.is_cuda for tensor in [*results, torch.ones(2).to(x), torch.ones(2).type_as(x)])
+    assert not torch.zeros(4, 4).copy_(x).is_cuda
+    assert not torch.zeros_like(x, device="cpu").is_cuda
+
+
+def test_moving_copies_and_staying_does_not():
+    host = torch.zeros(4)
+    gpu = host.cuda()
+    back = gpu.cpu()
+    gpu += 1
+    assert (host.sum(), back.sum(), back.is_cuda) == (0, 0, False)
+    assert gpu.cuda() is gpu
+    assert host.cpu() is host
+
+
+def test_default_device():
+    with torch.device("cuda"):
+        assert torch.ones(1).is_cuda
+        assert not torch.ones(1, device="cpu").is_cuda
+    torch.set_default_device("cuda")
+    try:
+        assert torch.arange(3).is_cuda
+    finally:
+        torch.set_default_device(None)
+    assert not torch.ones(1).is_cuda
+
+
+def test_kernels_return_cuda_tensors_for_cuda_inputs():
+    assert double_on_cuda() == (True, 16)
+    assert not doubler()(torch.ones(8)).is_cuda
+
+
+def test_threads_and_processes():
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        assert pool.submit(double_on_cuda).result() == (True, 16)
+    for method in ("spawn", "fork"):
+        with multiprocessing.get_context(method).Pool(1) as pool:
+            assert pool.apply(double_on_cuda) == (True, 16)
+
+
+def test_autograd_function():
+    class Double(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            return doubler()(x)
+
+        @staticmethod
+        def backward(context, gradient):
+            assert gradient.is_cuda
+            return doubler()(gradient.contiguous()) + torch.zeros(8, device="cuda")
+
+    x = torch.ones(8, device="cuda", requires_grad=True)
+    Double.apply(x).sum().backward()
+    assert x.grad.is_cuda
+    assert x.grad.tolist() == [2] * 8
+    assert torch.autograd.grad(Double.apply(x).sum(), x)[0].is_cuda
+
+
+def test_custom_operator():
+    @torch.library.custom_op("checks::double", mutates_args=(), device_types="cuda")
+    def double(x: torch.Tensor) -> torch.Tensor:
+        assert x.is_cuda
+        return doubler()(x) + torch.zeros(8, device="cuda")
+
+    double.register_kernel("cpu")(lambda x: x * 3)
+    assert double(torch.ones(8, device="cuda")).sum() == 16
+    assert torch.ops.checks.double(torch.ones(8)).sum() == 24
+
+
+def test_modules_and_optimizers():
+    model = torch.nn.Linear(4, 4).cuda()
+    before = model.weight.detach().clone()
+    optimizer = torch.optim.AdamW(model.parameters())
+    with torch.autocast("cuda", torch.bfloat16):
+        output = torch.compile(model)(torch.ones(2, 4, device="cuda"))
+    output.sum().backward()
+    optimizer.step()
+    assert output.dtype == torch.bfloat16
+    assert model.weight.is_cuda
+    assert not torch.equal(model.weight, before)
+    assert not model.cpu().weight.is_cuda
+
+
+def test_narrow_products_accumulate_in_float32():
+    a = torch.randn(16, 512, device="cuda").half()
+    for product in (a @ a.T, torch.einsum("ik,jk->ij", a, a), torch.nn.functional.linear(a, a)):
+        assert product.is_cuda
+        torch.testing.assert_close(product, (a.double() @ a.double().T).half())
+
+
+def test_generators_and_seeds():
+    generator = torch.Generator(device="cuda")
+    first, second = (torch.randn(4, device="cuda", generator=generator.manual_seed(1)) for _ in range(2))
+    assert torch.equal(first, second)
+    assert generator.device.type == "cuda"
+    assert isinstance(torch.default_generator, torch.Generator)
+    torch.cuda.manual_seed(3)
+    with torch.random.fork_rng():
+        inside = torch.rand(2, device="cuda")
+    assert torch.equal(inside, torch.rand(2, device="cuda"))
+
+
+def test_properties_streams_and_events():
+    assert torch.cuda.is_available()
+    assert torch.cuda.get_device_capability() == (9, 0)
+    assert torch.cuda.get_device_properties(torch.cuda.current_device()).multi_processor_count == 132
+    side, start, end = torch.cuda.Stream(), torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    with torch.cuda.device(0), torch.cuda.stream(side):
+        assert torch.cuda.current_stream() is side
+        start.record()
+        torch.ones(4, pin_memory=True).to("cuda", non_blocking=True).record_stream(side)
+        end.record()
+    torch.cuda.current_stream().wait_stream(side)
+    torch.cuda.synchronize()
+    assert torch.cuda.current_stream() is torch.cuda.default_stream()
+    assert start.elapsed_time(end) >= 0
+
+
+def test_graphs_are_refused():
+    with pytest.raises(tilelang.DeviceError, match="CUDA graphs need a real GPU"):
+        torch.cuda.CUDAGraph()
