@@ -143,7 +143,7 @@ Block Lanes::hoist(Block block, bool always_runs, ir::Substitution& inlined, Blo
       bind_ahead(std::move(op), before);
       continue;
     }
-    if (always_runs && !op.is(ops::while_loop)) {
+    if (always_runs && count > 1 && !op.is(ops::while_loop)) {
       ir::edit_each_expr(op, [&](const Expr& value) { return hoist_loads(value, before); });
     }
     if (op.is(ops::let)) {

@@ -22,7 +22,7 @@ bool has_only_zero_bits(const Expr& value) {
   return value.is(ExprKind::constant) && value->integer == 0 && value->real == 0 && !std::signbit(value->real);
 }
 
-// select(condition, load, otherwise), where only the load differs between lanes.
+// select(condition, load, otherwise), where `otherwise` is the same in every lane.
 struct Source {
   Expr condition = ir::boolean(true);
   Expr load;
@@ -30,10 +30,11 @@ struct Source {
 };
 
 std::optional<Source> source_of(const Expr& value, const Lanes& lanes) {
-  if (lanes.is_invariant(value)) return Source{ir::boolean(false), {}, value};
+  if (lanes.count > 1 && lanes.is_invariant(value)) return Source{ir::boolean(false), {}, value};
   if (value.is(ExprKind::load)) return Source{.load = value};
-  if (value.is(ExprKind::select) && value.operand(1).is(ExprKind::load) && lanes.is_invariant(value.operand(0)) &&
-      value.operand(2)->operands.empty() && lanes.is_invariant(value.operand(2))) {
+  if (value.is(ExprKind::select) && value.operand(1).is(ExprKind::load) &&
+      lanes.depends_only_on_lane(value.operand(0)) && value.operand(2)->operands.empty() &&
+      lanes.is_invariant(value.operand(2))) {
     return Source{value.operand(0), value.operand(1), value.operand(2)};
   }
   return std::nullopt;
@@ -47,7 +48,7 @@ bool append_move(const Op& store, const Lanes& lanes, bool may_be_async, Block& 
   const Expr& load = source->load;
   const int target_width = lanes.width(target.buffer, target.starts);
   const int source_width = load.defined() ? lanes.width(load->buffer, load->operands) : target_width;
-  const int width = std::min(target_width, source_width);
+  const int width = std::min({target_width, source_width, lanes.is_invariant(source->condition) ? lanes.count : 1});
   const ir::Type type = store.operands[0].type().with_lanes(width);
   const Space from = load.defined() ? load->buffer->space : Space::local;
   const Space to = target.buffer->space;
@@ -69,8 +70,8 @@ bool append_move(const Op& store, const Lanes& lanes, bool may_be_async, Block& 
     const ir::Region place = ir::point(target.buffer, {lanes.at(target.starts[0], first)});
     Expr value = load.defined() ? ir::load(load->buffer, {lanes.at(load.operand(0), first)}, type) : Expr();
     if (is_async) {
-      result.push_back(Op(ir::ops::async_load, {ir::point(load->buffer, value->operands), place}, {source->condition},
-                          {{"bytes", type.bits() / 8}}, store.span));
+      result.push_back(Op(ir::ops::async_load, {ir::point(load->buffer, value->operands), place},
+                          {lanes.at(source->condition, first)}, {{"bytes", type.bits() / 8}}, store.span));
       continue;
     }
     if (source->otherwise.defined()) {
