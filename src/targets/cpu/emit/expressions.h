@@ -1,0 +1,57 @@
+// Scalar expressions as C.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "ir/program.h"
+#include "support/names.h"
+
+namespace tilewright::cpu {
+
+// C text, and how tightly it binds.
+struct Code {
+  enum Binding : uint8_t { conditional, logical, bitwise, comparison, sum, product, unary, primary };
+
+  std::string text;
+  Binding binding = primary;
+
+  std::string at_least(Binding wanted) const { return binding >= wanted ? text : "(" + text + ")"; }
+};
+
+inline const std::string& to_string(const Code& code) { return code.text; }
+
+// The names of one C scope. A copy starts an inner scope.
+class Scope {
+ public:
+  const std::string& declare(const ir::Expr& variable) { return names_[variable->id] = taken_.claim(variable->name); }
+  const std::string& declare(const ir::Buffer& storage) { return names_[storage->id] = taken_.claim(storage->name); }
+  const std::string& name_of(const ir::Buffer& buffer) const { return names_.at(ir::storage_of(buffer)->id); }
+
+  // Offsets that move with this variable are written so that the C compiler can see them move evenly.
+  void enter_loop(const ir::Expr& index, const ir::Expr& extent);
+
+  Code print(const ir::Expr& value) const;
+
+  Code pointer(const ir::Buffer& buffer) const;  // To its first element, with its own type.
+  Code offset(const ir::Region& place) const;    // In elements.
+  Code element(const ir::Region& place) const;   // Not for 4-bit types.
+
+ private:
+  Code print_legal(const ir::Expr& value) const;
+  Code print_load(const ir::Expr& load) const;
+  Code print_cast(ir::Type type, const ir::Expr& value) const;
+  Code print_reinterpret(ir::Type type, const ir::Expr& value) const;
+  Code print_binary(const ir::Expr& value) const;
+  Code print_division(const ir::Expr& value) const;
+  Code print_call(const ir::Expr& call) const;
+  Code print_rounded(const ir::Expr& call) const;
+  ir::Expr widen_index(const ir::Expr& index) const;
+
+  Names taken_;
+  std::map<uint64_t, std::string> names_;  // By the id of a variable or a buffer.
+  ir::Expr loop_index_;
+  int64_t longest_even_step_ = 0;  // That keeps the whole loop's stride within an int32.
+};
+
+}  // namespace tilewright::cpu

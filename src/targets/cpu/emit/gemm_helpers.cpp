@@ -1,0 +1,126 @@
+// The matrix product. A panel of B, a few vectors wide, is packed so that it stays in the first-level cache, and a
+// few rows of C at a time stay in registers while they take in the whole depth. Each element of C is summed in the
+// order of k whatever the vector width, so machines that have fused multiply-add agree bit for bit.
+#include "targets/cpu/emit/library.h"
+
+namespace tilewright::cpu {
+
+const std::string_view gemm_helpers = R"c(
+#if defined(__AVX512F__)
+#define tw_vector_bytes 64
+#elif defined(__AVX__)
+#define tw_vector_bytes 32
+#else
+#define tw_vector_bytes 16
+#endif
+
+// Six rows of this many vectors fill the registers.
+#if defined(__aarch64__)
+#define tw_panel_vectors 4
+#else
+#define tw_panel_vectors 2
+#endif
+
+#if defined(__clang__)
+#define tw_shuffle(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define tw_shuffle(a, b, ...) __builtin_shuffle(a, b, (__typeof__(a < b)){__VA_ARGS__})
+#endif
+
+typedef $T tw_vector_@ __attribute__((vector_size(tw_vector_bytes), aligned(1)));
+
+enum { tw_panel_width_@ = tw_panel_vectors * tw_vector_bytes / sizeof($T) };
+
+static inline __attribute__((always_inline)) void tw_transpose_four_@($T *to, const $T *from, long stride) {
+  typedef $T four __attribute__((vector_size(4 * sizeof($T)), aligned(1)));
+  const four a = *(const four *)from, b = *(const four *)(from + stride);
+  const four c = *(const four *)(from + 2 * stride), d = *(const four *)(from + 3 * stride);
+  const four ab_low = tw_shuffle(a, b, 0, 4, 1, 5), ab_high = tw_shuffle(a, b, 2, 6, 3, 7);
+  const four cd_low = tw_shuffle(c, d, 0, 4, 1, 5), cd_high = tw_shuffle(c, d, 2, 6, 3, 7);
+  *(four *)to = tw_shuffle(ab_low, cd_low, 0, 1, 4, 5);
+  *(four *)(to + tw_panel_width_@) = tw_shuffle(ab_low, cd_low, 2, 3, 6, 7);
+  *(four *)(to + 2 * tw_panel_width_@) = tw_shuffle(ab_high, cd_high, 0, 1, 4, 5);
+  *(four *)(to + 3 * tw_panel_width_@) = tw_shuffle(ab_high, cd_high, 2, 3, 6, 7);
+}
+
+static inline void tw_pack_@($T *restrict panel, const $T *b, long stride, int is_transposed, int depth, int columns) {
+  enum { width = tw_panel_width_@ };
+  int k = 0;
+  if (columns == width && is_transposed) {
+    for (; k + 4 <= depth; k += 4) {
+      for (int j = 0; j < width; j += 4) tw_transpose_four_@(panel + k * width + j, b + j * stride + k, stride);
+    }
+  } else if (columns == width) {
+    for (; k < depth; ++k) {
+#pragma GCC unroll 4
+      for (int v = 0; v < tw_panel_vectors; ++v) ((tw_vector_@ *)(panel + k * width))[v] = ((const tw_vector_@ *)(b + k * stride))[v];
+    }
+  }
+  for (int at = k * width; at < depth * width; ++at) {
+    const int row = at / width, j = at % width;
+    panel[at] = j >= columns ? 0 : is_transposed ? b[j * stride + row] : b[row * stride + j];
+  }
+}
+
+static inline __attribute__((always_inline)) void tw_multiply_rows_@(
+    int rows, int depth, const $T *a, long row_stride, long depth_stride, const $T *panel, $T *c, long c_stride, int clear) {
+#if defined(__clang__)
+#pragma clang fp contract(fast)
+#endif
+  tw_vector_@ sums[6][tw_panel_vectors];
+#pragma GCC unroll 6
+  for (int i = 0; i < rows; ++i) {
+#pragma GCC unroll 4
+    for (int v = 0; v < tw_panel_vectors; ++v) sums[i][v] = clear ? (tw_vector_@){0} : ((tw_vector_@ *)(c + i * c_stride))[v];
+  }
+#pragma GCC unroll 2
+  for (long k = 0; k < depth; ++k) {
+    const tw_vector_@ *b = (const tw_vector_@ *)panel + k * tw_panel_vectors;
+#pragma GCC unroll 6
+    for (int i = 0; i < rows; ++i) {
+#pragma GCC unroll 4
+      for (int v = 0; v < tw_panel_vectors; ++v) sums[i][v] += a[i * row_stride + k * depth_stride] * b[v];
+    }
+  }
+#pragma GCC unroll 6
+  for (int i = 0; i < rows; ++i) {
+#pragma GCC unroll 4
+    for (int v = 0; v < tw_panel_vectors; ++v) ((tw_vector_@ *)(c + i * c_stride))[v] = sums[i][v];
+  }
+}
+
+// c = (clear ? 0 : c) + a b. Columns that do not fill a panel go through `edge`.
+#if !defined(__clang__)
+__attribute__((optimize("fp-contract=fast")))
+#endif
+static __attribute__((noinline)) void tw_gemm_@(
+    int m, int n, int k, const $T *a, long row_stride, long depth_stride, const $T *b, long b_stride, int transpose_b,
+    $T *c, long c_stride, int clear) {
+  enum { width = tw_panel_width_@, most_depth = 16384 / sizeof($T) / width };
+  __attribute__((aligned(64))) $T panel[most_depth * width], edge[6 * width];
+  for (int first = 0; first < k; first += most_depth, clear = 0) {
+    const int depth = k - first < most_depth ? k - first : most_depth;
+    for (int j = 0; j < n; j += width) {
+      const int columns = n % width == 0 || n - j >= width ? width : n - j;
+      tw_pack_@(panel, b + (transpose_b ? j * b_stride + first : first * b_stride + j), b_stride, transpose_b, depth, columns);
+      for (int i = 0, rows; i < m; i += rows) {
+        rows = m - i >= 6 && m - i != 8 ? 6 : m - i >= 4 ? 4 : 1;
+        const $T *left = a + i * row_stride + first * depth_stride;
+        $T *corner = c + i * c_stride + j, *sums = columns == width ? corner : edge;
+        const long stride = columns == width ? c_stride : width;
+        for (int r = 0; columns != width && r < rows; ++r) __builtin_memcpy(edge + r * width, corner + r * c_stride, columns * sizeof($T));
+        if (rows == 6) {
+          tw_multiply_rows_@(6, depth, left, row_stride, depth_stride, panel, sums, stride, clear);
+        } else if (rows == 4) {
+          tw_multiply_rows_@(4, depth, left, row_stride, depth_stride, panel, sums, stride, clear);
+        } else {
+          tw_multiply_rows_@(1, depth, left, row_stride, depth_stride, panel, sums, stride, clear);
+        }
+        for (int r = 0; columns != width && r < rows; ++r) __builtin_memcpy(corner + r * c_stride, edge + r * width, columns * sizeof($T));
+      }
+    }
+  }
+}
+)c";
+
+}  // namespace tilewright::cpu

@@ -1,0 +1,112 @@
+// The float32 functions that kernels spend their time in, written so that loops over them vectorise. They are
+// within 3 units in the last place, and handle infinities, NaN and subnormals. Other functions come from libm.
+#include "targets/cpu/emit/library.h"
+
+namespace tilewright::cpu {
+
+const std::string_view math_helpers = R"c(
+#if defined(__FMA__) || defined(__aarch64__)
+#define tw_multiply_add(a, b, c) __builtin_fmaf(a, b, c)
+#else
+#define tw_multiply_add(a, b, c) ((a) * (b) + (c))
+#endif
+
+// NaN passes through.
+static inline float tw_clamp(float x, float low, float high) {
+  const float raised = low > x ? low : x;
+  return high < raised ? high : raised;
+}
+
+// Added to a small float, this rounds it to an integer, which is then in the low bits of the sum.
+#define tw_rounder 0x1.8p23f
+
+// x * 2^n, for `shifted` = n + the rounder and n from -254 to 254. Two factors reach subnormals and infinity.
+static inline float tw_scale(float x, float shifted) {
+  const int exponents = tw_bits_of_float32(shifted) - (tw_bits_of_float32(tw_rounder) - 254);
+  return x * tw_bits_as_float32(exponents >> 1 << 23) * tw_bits_as_float32((exponents - (exponents >> 1)) << 23);
+}
+
+// (e^r - 1 - r) / r^2 by its Taylor series, for |r| up to ln(2) / 2.
+static inline float tw_exp_tail(float r) {
+  float sum = tw_multiply_add(r, 1.0f / 5040, 1.0f / 720);
+  sum = tw_multiply_add(r, sum, 1.0f / 120);
+  sum = tw_multiply_add(r, sum, 1.0f / 24);
+  sum = tw_multiply_add(r, sum, 1.0f / 6);
+  return tw_multiply_add(r, sum, 0.5f);
+}
+
+static inline float tw_exp_reduced(float r) { return tw_multiply_add(r, tw_multiply_add(r, tw_exp_tail(r), 1), 1); }
+
+// x - n ln(2). The first constant is short, so its product is exact.
+static inline float tw_less_octaves(float x, float n) {
+  return tw_multiply_add(n, -0x1.7f7d1cp-20f, tw_multiply_add(n, -0x1.62e4p-1f, x));
+}
+
+static inline float tw_exp(float x) {
+  x = tw_clamp(x, -176, 90);
+  const float shifted = tw_multiply_add(x, 0x1.715476p0f, tw_rounder);
+  return tw_scale(tw_exp_reduced(tw_less_octaves(x, shifted - tw_rounder)), shifted);
+}
+
+// The polynomial is a minimax fit to 2^r for |r| up to 1/2.
+static inline float tw_exp2(float x) {
+  x = tw_clamp(x, -254, 130);
+  const float shifted = x + tw_rounder, r = x - (shifted - tw_rounder);
+  float sum = tw_multiply_add(r, 0x1.41fbbap-13f, 0x1.5f3e54p-10f);
+  sum = tw_multiply_add(r, sum, 0x1.3b2d4cp-7f);
+  sum = tw_multiply_add(r, sum, 0x1.c6aee8p-5f);
+  sum = tw_multiply_add(r, sum, 0x1.ebfbdcp-3f);
+  sum = tw_multiply_add(r, sum, 0x1.62e430p-1f);
+  return tw_scale(tw_multiply_add(r, sum, 1), shifted);
+}
+
+static inline float tw_exp10(float x) {
+  x = tw_clamp(x, -76.4f, 39);
+  const float shifted = tw_multiply_add(x, 0x1.a934fp1f, tw_rounder), n = shifted - tw_rounder;
+  const float r = tw_multiply_add(n, -0x1.3509f8p-18f, tw_multiply_add(n, -0x1.344p-2f, x));
+  return tw_scale(tw_exp_reduced(r * 0x1.26bb1cp1f), shifted);
+}
+
+// With e^x = 2^n (1 + m), half of the result is (2^n / 2) m + (2^n / 2 - 1 / 2), which cannot overflow early.
+static inline float tw_expm1(float x) {
+  const float clamped = tw_clamp(x, -20, 89);
+  const float shifted = tw_multiply_add(clamped, 0x1.715476p0f, tw_rounder), n = shifted - tw_rounder;
+  const float r = tw_less_octaves(clamped, n), m = tw_multiply_add(r * r, tw_exp_tail(r), r);
+  const float half = tw_bits_as_float32((tw_bits_of_float32(shifted) + 126) << 23);
+  return __builtin_copysignf(n == 0 ? m : 2 * tw_multiply_add(half, m, half - 0.5f), x);
+}
+
+static inline float tw_tanh(float x) {
+  const float grown = tw_expm1(2 * tw_clamp(__builtin_fabsf(x), 0, 10));
+  return __builtin_copysignf(grown / (grown + 2), x);
+}
+
+// Splits x into 2^e (1 + f) around 1, and returns e * high + (e * low + log(1 + f) * scale).
+// With s = f / (2 + f), log(1 + f) = 2 atanh(s) = f - s (f - 2 s^2 / 3 - 2 s^4 / 5 - ...).
+static inline float tw_logarithm(float x, float high, float low, float scale) {
+  const int bits = tw_bits_of_float32(x < 0x1p-126f ? x * 0x1p23f : x) - 0x3f3504f3;
+  const float e = (bits >> 23) - (x < 0x1p-126f ? 23 : 0);
+  const float f = tw_bits_as_float32((bits & 0x7fffff) + 0x3f3504f3) - 1, s = f / (2 + f), z = s * s;
+  float sum = tw_multiply_add(z, 2.0f / 9, 2.0f / 7);
+  sum = tw_multiply_add(z, sum, 2.0f / 5);
+  sum = tw_multiply_add(z, sum, 2.0f / 3);
+  const float natural = tw_multiply_add(s, tw_multiply_add(z, sum, -f), f);
+  const float finite = tw_multiply_add(e, high, tw_multiply_add(natural, scale, e * low));
+  const float positive = x < __builtin_inff() ? finite : x;
+  return x > 0 ? positive : x == 0 ? -__builtin_inff() : __builtin_nanf("");
+}
+
+static inline float tw_log(float x) { return tw_logarithm(x, 0x1.62e4p-1f, 0x1.7f7d1cp-20f, 1); }
+
+static inline float tw_log2(float x) { return tw_logarithm(x, 1, 0, 0x1.715476p0f); }
+
+static inline float tw_log10(float x) { return tw_logarithm(x, 0x1.344p-2f, 0x1.3509f8p-18f, 0x1.bcb7b2p-2f); }
+
+// The second term makes up for what rounding 1 + x lost.
+static inline float tw_log1p(float x) {
+  const float sum = 1 + x, lost = (x - (sum - 1)) / sum;
+  return __builtin_copysignf(tw_log(sum) + (lost == lost ? lost : 0), x);
+}
+)c";
+
+}  // namespace tilewright::cpu

@@ -1,0 +1,180 @@
+// Loads a compiled program and runs its kernels' blocks on the pool.
+#include "targets/cpu/launch/executable.h"
+
+#include <dlfcn.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+#include <cerrno>
+#include <chrono>
+#include <cstdlib>
+#include <deque>
+#include <limits>
+#include <system_error>
+
+#include "runtime/host_expression.h"
+#include "support/integer.h"
+#include "targets/cpu/launch/pool.h"
+
+namespace tilewright::cpu {
+namespace {
+
+// A launch that takes less than this is over before a sleeping worker could join it.
+constexpr double shortest_shared_seconds = 40e-6;
+
+// Loaded from memory, so that neither a read-only cache nor a temporary folder mounted noexec matters.
+class Library {
+ public:
+  explicit Library(const std::string& bytes) {
+    const int file = memfd_create("tilewright-kernel", MFD_CLOEXEC);
+    if (file < 0 || write(file, bytes.data(), bytes.size()) != std::ssize(bytes)) {
+      const std::string reason = std::generic_category().message(errno);
+      close(file);
+      throw ir::DeviceError({}, "cannot load a compiled kernel: {}", reason);
+    }
+    handle_ = dlopen(unique_path(file).c_str(), RTLD_NOW | RTLD_LOCAL);
+    close(file);
+    if (handle_ == nullptr) throw ir::DeviceError({}, "cannot load a compiled kernel: {}", dlerror());
+  }
+  Library(const Library&) = delete;
+  Library& operator=(const Library&) = delete;
+  ~Library() { dlclose(handle_); }
+
+  BlockFunction find(const std::string& symbol) const {
+    void* address = dlsym(handle_, symbol.c_str());
+    if (address == nullptr) throw ir::DeviceError({}, "the compiled kernel lacks {}", symbol);
+    return reinterpret_cast<BlockFunction>(address);
+  }
+
+ private:
+  // dlopen returns the library that it has already loaded from the same path, and descriptors' numbers are reused.
+  // Keeping them open would run out of descriptors, so a serial number is spelled in path elements that mean nothing.
+  static std::string unique_path(int file) {
+    static std::atomic<uint64_t> serial = 0;
+    std::string path = "/proc/self/fd/./";
+    for (uint64_t bits = ++serial; bits != 0; bits /= 2) path += bits % 2 != 0 ? "./" : ".//";
+    return path + std::to_string(file);
+  }
+
+  void* handle_ = nullptr;
+};
+
+// The calling thread's storage for tiles, which it keeps between launches. Null if there is no memory.
+std::byte* arena_of(int64_t bytes) {
+  struct Arena {
+    std::unique_ptr<void, decltype(&std::free)> memory{nullptr, &std::free};
+    int64_t capacity = 0;
+  };
+  thread_local Arena arena;
+  if (bytes > arena.capacity || !arena.memory) {
+    arena.capacity = round_up(bytes + 1, arena_alignment);
+    arena.memory.reset(std::aligned_alloc(arena_alignment, arena.capacity));
+  }
+  return static_cast<std::byte*>(arena.memory.get());
+}
+
+class LoadedKernel {
+ public:
+  LoadedKernel(const ir::Program& program, const ir::Kernel& kernel, EmittedKernel emitted, const Library& library)
+      : name_(kernel.name),
+        span_(kernel.span),
+        emitted_(std::move(emitted)),
+        function_(library.find(emitted_.symbol)),
+        needs_processor_count_(program.processor_count.defined()) {
+    for (size_t axis = 0; axis < grid_.size(); ++axis)
+      grid_[axis] = runtime::HostExpression(kernel.grid[axis], program);
+  }
+
+  void launch(std::span<const uint64_t> slots) {
+    const int processors = needs_processor_count_ ? thread_count() : 1;
+    std::array<int64_t, 3> grid{};
+    for (size_t axis = 0; axis < grid.size(); ++axis) grid[axis] = grid_[axis].evaluate(slots, processors);
+    const int64_t blocks = count_blocks(grid);
+    const bool is_brief = blocks <= 1 || static_cast<double>(blocks) * seconds_per_block_ < shortest_shared_seconds;
+
+    Failure failure;
+    run_in_parallel(blocks, is_brief ? 1 : thread_count(), [&](int64_t first, int64_t end) {
+      const auto start = std::chrono::steady_clock::now();
+      run_blocks(slots, grid, processors, first, end, failure);
+      const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+      if (first == 0) seconds_per_block_ = elapsed.count() / static_cast<double>(end);
+    });
+    if (failure.code != 0) report(failure);
+  }
+
+ private:
+  struct Failure {
+    static constexpr int no_memory = -1;
+    std::atomic<int> code = 0;  // The first one stays.
+    std::array<int32_t, 4> place{};
+  };
+
+  int64_t count_blocks(const std::array<int64_t, 3>& grid) const {
+    if (std::ranges::min(grid) < 1) return 0;
+    int64_t blocks = 1;
+    for (const int64_t extent : grid) {
+      if (extent > std::numeric_limits<int32_t>::max() || __builtin_mul_overflow(blocks, extent, &blocks)) {
+        throw ir::ArgumentError(span_, "{} cannot have a grid of {} blocks", name_, join(grid, " x "));
+      }
+    }
+    return blocks;
+  }
+
+  void run_blocks(std::span<const uint64_t> slots, const std::array<int64_t, 3>& grid, int processors, int64_t first,
+                  int64_t end, Failure& failure) const {
+    std::byte* arena = arena_of(emitted_.arena_bytes);
+    std::array place{static_cast<int32_t>(first % grid[0]), static_cast<int32_t>(first / grid[0] % grid[1]),
+                     static_cast<int32_t>(first / grid[0] / grid[1]), processors};
+    for (int64_t block = first; block < end && failure.code.load(std::memory_order_relaxed) == 0; ++block) {
+      const int code = arena != nullptr ? function_(slots.data(), arena, place.data()) : Failure::no_memory;
+      if (int none = 0; code != 0 && failure.code.compare_exchange_strong(none, code)) failure.place = place;
+      for (size_t axis = 0; axis < grid.size() && ++place[axis] == grid[axis]; ++axis) place[axis] = 0;
+    }
+  }
+
+  [[noreturn]] void report(const Failure& failure) const {
+    if (failure.code == Failure::no_memory) {
+      throw ir::DeviceError(span_, "there is no memory for the {} bytes that a block of {} needs", emitted_.arena_bytes,
+                            name_);
+    }
+    const auto& [message, span] = emitted_.assertions.at(failure.code - 1);
+    throw ir::DeviceError(span, "an assertion failed{}{}", message.empty() ? "" : ": ", message)
+        .note("in block ({}) of {}", join(std::span(failure.place).first(3)), name_);
+  }
+
+  std::string name_;
+  ir::Span span_;
+  EmittedKernel emitted_;
+  BlockFunction function_;
+  bool needs_processor_count_;
+  std::array<runtime::HostExpression, 3> grid_;
+  std::atomic<double> seconds_per_block_ = 1;  // As last measured.
+};
+
+class LoadedProgram : public runtime::Executable {
+ public:
+  LoadedProgram(const ir::Program& program, const Source& source, const std::string& library) : library_(library) {
+    for (size_t index = 0; index < program.kernels.size(); ++index) {
+      kernels_.emplace_back(program, program.kernels[index], source.kernels[index], library_);
+    }
+  }
+
+  void launch(const runtime::Call& call) override {
+    for (LoadedKernel& kernel : kernels_) kernel.launch(call.slots);
+  }
+
+ private:
+  Library library_;
+  std::deque<LoadedKernel> kernels_;
+};
+
+}  // namespace
+
+std::unique_ptr<runtime::Executable> load(const ir::Program& program, const Source& source,
+                                          const std::string& library) {
+  return std::make_unique<LoadedProgram>(program, source, library);
+}
+
+}  // namespace tilewright::cpu

@@ -1,0 +1,161 @@
+#include "targets/cpu/launch/tool_chain.h"
+
+#include <sys/stat.h>
+
+#include <cstdlib>
+#include <filesystem>
+#include <fstream>
+#include <sstream>
+#include <vector>
+
+#include "ir/diagnostic.h"
+#include "runtime/cache.h"
+#include "runtime/environment.h"
+#include "targets/cpu/launch/process.h"
+
+namespace tilewright::cpu {
+namespace {
+
+using Words = std::vector<std::string>;
+
+Words split_words(const std::string& text) {
+  Words words;
+  std::istringstream stream(text);
+  for (std::string word; stream >> word;) words.push_back(word);
+  return words;
+}
+
+// $CC may hold arguments too, as in "ccache gcc". A C++ driver will do, since the language is given with -x.
+Words find_compiler() {
+  const std::string chosen = runtime::environment_text("CC");
+  if (std::string path = find_program(chosen); !chosen.empty() && !path.empty()) return {std::move(path)};
+  if (Words command = split_words(chosen); !command.empty()) {
+    command[0] = find_program(command[0]);
+    if (!command[0].empty()) return command;
+    throw ir::DeviceError({}, "the C compiler `{}` that CC names was not found", chosen)
+        .hint("set CC to gcc or clang, or unset it");
+  }
+  for (const char* name : {"cc", "gcc", "clang", "g++", "c++", "clang++"}) {
+    if (std::string path = find_program(name); !path.empty()) return {std::move(path)};
+  }
+  throw ir::DeviceError({}, "running kernels on the CPU needs a C compiler, and none was found")
+      .hint("install gcc or clang (`apt install gcc`, `dnf install gcc`, `conda install c-compiler`), or set CC");
+}
+
+// Instruction sets are named one by one instead of by -march=native. The flags then say all that a binary
+// depends on, which makes them a sound cache key in a folder that different machines share.
+Words machine_flags() {
+#if defined(__x86_64__)
+  Words flags;
+  if (__builtin_cpu_supports("sse4.2") && __builtin_cpu_supports("popcnt")) flags = {"-msse4.2", "-mpopcnt"};
+  if (vector_extension() == "SSE2") return flags;
+  flags.insert(flags.end(), {"-mavx2", "-mfma", "-mf16c", "-mtune=skylake"});
+  if (vector_extension() == "AVX2") return flags;
+  flags.insert(flags.end(), {"-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq", "-mprefer-vector-width=512"});
+  return flags;
+#else
+  return {};
+#endif
+}
+
+// None of these changes a result: errno and floating-point traps are not part of the language.
+Words compiler_flags(bool is_clang) {
+  Words flags = split_words(
+      "-std=gnu11 -O2 -ftree-vectorize -fwrapv -fno-strict-aliasing -ffp-contract=off -fno-math-errno "
+      "-fno-trapping-math"
+      " -fno-stack-protector -fno-asynchronous-unwind-tables -w -pipe -fPIC -shared -nostdlib -s");
+  if (!is_clang) flags.insert(flags.end(), {"-fvect-cost-model=dynamic", "--param=vect-epilogues-nomask=0"});
+  for (std::string& flag : machine_flags()) flags.push_back(std::move(flag));
+  return flags;
+}
+
+// Tells versions apart without starting the compiler, which a warm cache should not have to wait for.
+std::string identify(const Words& compiler) {
+  std::string identity = format("cpu {} {}", vector_extension(), join(compiler, " "));
+  for (const std::string& word : compiler) {
+    struct stat status{};
+    if (stat(find_program(word).c_str(), &status) == 0) identity += format(" {}:{}", status.st_size, status.st_mtime);
+  }
+  return identity;
+}
+
+std::string version_of(Words compiler) {
+  compiler.emplace_back("--version");
+  const Outcome outcome = run_process(compiler);
+  if (!outcome.succeeded) {
+    throw ir::DeviceError({}, "the C compiler {} does not run", compiler[0])
+        .note("{}", outcome.output)
+        .hint("set CC to a working gcc or clang");
+  }
+  return outcome.output.substr(0, outcome.output.find('\n'));
+}
+
+class TemporaryFolder {
+ public:
+  TemporaryFolder() {
+    for (const std::string& parent : {runtime::environment_text("TMPDIR"), std::string("/tmp")}) {
+      path_ = parent + "/tilewright-XXXXXX";
+      if (!parent.empty() && mkdtemp(path_.data()) != nullptr) return;
+    }
+    throw ir::DeviceError({}, "there is no temporary folder to compile in").hint("set TMPDIR to a writable folder");
+  }
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path_, ignored);
+  }
+
+  std::string file(std::string_view name) const { return format("{}/{}", path_, name); }
+
+ private:
+  std::string path_;
+};
+
+std::string run_compiler(Words command, std::string_view source) {
+  const TemporaryFolder folder;
+  if (!(std::ofstream(folder.file("kernel.c")) << source << std::flush)) {
+    throw ir::DeviceError({}, "cannot write {}", folder.file("kernel.c"))
+        .hint("set TMPDIR to a folder with free space");
+  }
+  const bool is_clang = version_of(command).find("clang") != std::string::npos;
+  for (std::string& flag : compiler_flags(is_clang)) command.push_back(std::move(flag));
+  command.insert(command.end(),
+                 {"-x", "c", folder.file("kernel.c"), "-o", folder.file("kernel.so"), "-lm", "-lc", "-lgcc"});
+  const Outcome outcome = run_process(command);
+  std::ostringstream library;
+  if (!outcome.succeeded || !(library << std::ifstream(folder.file("kernel.so"), std::ios::binary).rdbuf())) {
+    constexpr size_t longest_report = 4000;
+    throw ir::DeviceError({}, "the C compiler {} failed", command[0])
+        .note("{}", outcome.output.substr(0, longest_report))
+        .hint("set CC to gcc 9 or clang 10 or newer, with the C library's development files installed");
+  }
+  return std::move(library).str();
+}
+
+}  // namespace
+
+std::string build_library(std::string_view source) {
+  const Words compiler = find_compiler();
+  const std::string identity = identify(compiler);
+  const std::string flags = join(compiler_flags(false), " ");
+  return runtime::cached_binary({identity, flags, source}, [&] { return run_compiler(compiler, source); });
+}
+
+std::string describe_compiler() {
+  const Words compiler = find_compiler();
+  return format("{} ({})", join(compiler, " "), version_of(compiler));
+}
+
+std::string_view vector_extension() {
+#if defined(__x86_64__)
+  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma")) return "SSE2";
+  const bool has_avx512 = __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") &&
+                          __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
+  return has_avx512 ? "AVX-512" : "AVX2";
+#else
+  return "NEON";
+#endif
+}
+
+}  // namespace tilewright::cpu

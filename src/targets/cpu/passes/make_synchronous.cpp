@@ -1,0 +1,55 @@
+// A sound program cannot tell when its asynchronous work happens between the start and the wait, so it may
+// all happen at the start. needs_simulator has set aside the programs in which a wait depends on another
+// team's progress: here every arrival comes before its wait in program order, and the wait is only a barrier.
+#include <algorithm>
+
+#include "ir/make.h"
+#include "ir/ops.h"
+#include "ir/traverse.h"
+#include "targets/cpu/passes/lowering.h"
+
+namespace tilewright::cpu {
+namespace {
+
+namespace ops = ir::ops;
+
+// A false `assume` must not take a bounds guard away, and guards cost little here.
+constexpr std::array without_effect{
+    &ops::barrier_init, &ops::barrier_arrive,  &ops::barrier_expect, &ops::async_commit, &ops::async_wait,
+    &ops::async_arrive, &ops::bulk_store_wait, &ops::gemm_wait,      &ops::fence_async,  &ops::set_register_limit,
+    &ops::launch_wait,  &ops::launch_release,  &ops::assume};
+constexpr std::array barriers{&ops::sync_threads, &ops::sync_warp, &ops::sync_cluster, &ops::barrier_wait};
+
+ir::Op load_and_store(const ir::Op& op) {
+  const ir::Region& source = op.regions[0];
+  const ir::Region& destination = op.regions[1];
+  const auto moved_as = [&](const ir::Region& side) {
+    const ir::Type element = side.buffer->element;
+    return element.with_lanes(static_cast<int>(op.attributes.integer("bytes") * 8 / element.scalar_bits()));
+  };
+  const ir::Type type = moved_as(destination);
+  const ir::Expr loaded = ir::reinterpret(type, ir::load(source.buffer, source.starts, moved_as(source)));
+  return ir::make_store(destination.buffer, destination.starts, ir::select(op.operands[0], loaded, ir::zero(type)),
+                        op.span);
+}
+
+}  // namespace
+
+void make_synchronous(ir::Kernel& kernel, const ir::Program& /*program*/) {
+  ir::rewrite_ops(kernel.body, [](ir::Op op, ir::Block& out) {
+    if (std::ranges::count(without_effect, op.info) != 0) return;
+    if (std::ranges::count(barriers, op.info) != 0) {
+      out.emplace_back(ops::sync_threads);
+    } else if (op.is(ops::async_copy) || op.is(ops::bulk_copy)) {
+      out.push_back(ir::Op(ops::copy, {op.regions[0], op.regions[1]}, {}, {}, op.span));
+    } else if (op.is(ops::async_load)) {
+      out.push_back(load_and_store(op));
+    } else if (op.is(ops::group)) {
+      ir::append(out, std::move(op.body()));
+    } else {
+      out.push_back(std::move(op));
+    }
+  });
+}
+
+}  // namespace tilewright::cpu
