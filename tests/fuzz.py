@@ -1,0 +1,139 @@
+"""Runs random valid programs on every target, and shrinks those on which the targets disagree.
+
+python tests/fuzz.py --seeds 0:1000 --jobs 4
+python tests/fuzz.py --places cuda,cuda_sm80 --seeds 0:500
+python tests/fuzz.py build/fuzz/17.py
+"""
+
+from __future__ import annotations
+
+import argparse
+import collections
+import multiprocessing
+import os
+import queue
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from generated.comparison import SOURCE, Failure, compare
+from generated.programs import generate
+from generated.shrinking import shrink
+from runners import RUNNERS, Runner, has_gpu
+
+
+def _serve(connection: Connection) -> None:
+    os.environ["TILEWRIGHT_DISABLE_CACHE"] = "1"
+    while True:
+        text, runners = connection.recv()
+        connection.send(compare(text, runners, connection.send))
+
+
+class Worker:
+    """A process of its own, so that a crash or a hang is one more kind of failure."""
+
+    def __init__(self, timeout: float) -> None:
+        self._timeout = timeout
+        self._start()
+
+    def _start(self) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._connection, remote = context.Pipe()
+        self._process = context.Process(target=_serve, args=(remote,), daemon=True)
+        self._process.start()
+        remote.close()
+
+    def _restart(self) -> None:
+        self._process.kill()
+        self._process.join()
+        self._start()
+
+    def compare(self, text: str, runners: Sequence[Runner]) -> Failure | None:
+        self._connection.send((text, runners))
+        place = SOURCE
+        try:
+            while self._connection.poll(self._timeout):
+                reply = self._connection.recv()
+                if isinstance(reply, str):
+                    place = reply
+                    continue
+                if reply and reply.message.startswith("DeviceError"):  # A GPU's context does not survive a fault.
+                    self._restart()
+                return reply
+            failure = Failure(place, "no answer in time")
+        except (EOFError, ConnectionError):
+            failure = Failure(place, "the process crashed")
+        self._restart()
+        return failure
+
+
+def _parse_arguments() -> argparse.Namespace:
+    places = [runner.name for runner in RUNNERS if has_gpu() or not runner.is_gpu]
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("files", nargs="*", type=Path, help="programs to run instead of generated ones")
+    parser.add_argument("--seeds", default="0:100", metavar="A:B", help="from A up to B (default: %(default)s)")
+    parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--places", default=",".join(places), help="default: %(default)s")
+    parser.add_argument(
+        "--shrink", type=int, default=2, metavar="N", help="shrink N failures of each kind (default: 2)"
+    )
+    parser.add_argument("--timeout", type=float, default=120, help="seconds for one program in one place")
+    parser.add_argument("--output", type=Path, default=Path("build/fuzz"), help="where failing programs are kept")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.places.split(",")) - {SOURCE, *places}:
+        parser.error(f"--places takes {', '.join(places)} on this machine, not {', '.join(sorted(unknown))}")
+    return arguments
+
+
+def main() -> int:
+    arguments = _parse_arguments()
+    runners = [runner for runner in RUNNERS if runner.name in arguments.places.split(",")]
+    cases = arguments.files or range(*map(int, arguments.seeds.split(":")))
+    kinds: dict[tuple[str, str], list[str]] = collections.defaultdict(list)
+    workers: queue.SimpleQueue[Worker] = queue.SimpleQueue()
+    for _ in range(arguments.jobs):
+        workers.put(Worker(arguments.timeout))
+
+    def investigate(case: int | Path, worker: Worker) -> None:
+        name, text = (case.stem, case.read_text()) if isinstance(case, Path) else (str(case), generate(case))
+        failure = worker.compare(text, runners)
+        if failure is None:
+            return
+        alike = kinds[failure.place, failure.kind]
+        alike.append(name)
+        is_shown = len(alike) <= arguments.shrink
+        suspects = [runner for runner in runners if runner.name == failure.place]
+
+        def still_fails(smaller: str) -> bool:
+            nonlocal failure
+            found = worker.compare(smaller, suspects)
+            is_same = found is not None and (found.place, found.kind) == (failure.place, failure.kind)
+            failure = found if is_same else failure
+            return is_same
+
+        if is_shown and failure.kind != "no answer in time":
+            text = shrink(text, still_fails)
+        arguments.output.mkdir(parents=True, exist_ok=True)
+        (arguments.output / f"{name}.py").write_text(text)
+        if is_shown:
+            print(f"---- {arguments.output / name}.py on {failure.place}: {failure.message}", flush=True)
+
+    def run(case: int | Path) -> None:
+        worker = workers.get()
+        try:
+            investigate(case, worker)
+        finally:
+            workers.put(worker)
+
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        list(pool.map(run, cases))
+    for (place, kind), names in sorted(kinds.items()):
+        print(f"{len(names):5} on {place}: {kind} ({' '.join(names[:8])})")
+    print(f"{len(cases) - sum(map(len, kinds.values()))} of {len(cases)} programs agree on {arguments.places}")
+    return int(bool(kinds))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,1 @@
+"""Random valid programs, run in every place and compared. `tests/fuzz.py` is the command line."""

@@ -1,0 +1,167 @@
+"""Random valid programs, as the text of a Python module.
+
+The module defines `main`, the values of its symbols in `SIZES`, the tensors to misalign in `MISALIGNED`, and its pass
+settings in `CONFIGS`. Its tensors may hold any whole numbers from -8 to 8.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from generated import _tile_statements as tiles
+from generated._scope import Draft, Index, Scope, joined
+from generated._thread_statements import thread_code
+from generated._values import uniform_condition
+
+_MAX_DEPTH = 3
+_MAX_RUNS = 24
+
+
+def _statements(scope: Scope, count: int) -> None:
+    may_nest = scope.depth < _MAX_DEPTH
+    may_loop = may_nest and scope.runs * 2 <= _MAX_RUNS
+    has_warps = scope.threads % 32 == 0 and scope.first_thread % 32 == 0
+    weights: dict[Callable[[Scope], object], float] = {
+        tiles.load: 2,
+        tiles.store: 1,
+        tiles.copy: 3,
+        tiles.copy_part: 1.5,
+        tiles.fill: 0.5,
+        tiles.elementwise: 6,
+        tiles.reduce: 4,
+        tiles.scan: 0.7,
+        tiles.reducer: 0.7,
+        tiles.scatter: 0.5,
+        tiles.reshape: 1.2,
+        tiles.gemm: 2 * has_warps,
+        thread_code: 2,
+        _loop: 2 * may_loop,
+        _product_loop: 2.5 * may_loop * has_warps / (1 + 3 * scope.loops),
+        _branch: 1.2 * may_nest,
+        _teams: 0.8 * may_nest * has_warps * (scope.threads > 32),
+        _jump: 1.0 * scope.may_jump,
+    }
+    for _ in range(count):
+        scope.draft.weighted(weights)(scope)
+
+
+def _close(scope: Scope, outer_tiles: int) -> None:
+    """Sends to outputs what the scope computed and nothing has used."""
+    for tile in scope.tiles[outer_tiles:]:
+        if tile.base is None and not tile.is_observed:
+            tiles.store(scope, tile)
+
+
+def _block(scope: Scope, count: int) -> None:
+    outer_tiles, lines = len(scope.tiles), len(scope.draft.lines)
+    _statements(scope, count)
+    if len(scope.draft.lines) == lines:
+        tiles.load(scope)
+    _close(scope, outer_tiles)
+
+
+def _open_loop(scope: Scope, pipelined: float) -> Scope:
+    draft = scope.draft
+    trips = min(draft.weighted({0: 0.2, 1: 1, 2: 3, 3: 3, 4: 2, 5: 2, 7: 1}), max(2, _MAX_RUNS // max(1, scope.runs)))
+    index = Index(draft.name("step"), trips)
+    extent = str(trips)
+    if draft.chance(0.1 + draft.dynamism):
+        extent = draft.symbol(trips)
+        draft.parameters.append(f'{draft.name("counted")}: T.Tensor(({extent},), "int32")')
+    elif draft.chance(0.2):
+        extent = f"T.min({trips}, {draft.pick(scope.indices).name} + {draft.between(0, 2)})"
+    stages = draft.weighted({0: 0.3, 1: 1, 2: 4, 3: 3, 4: 1}) if draft.chance(pipelined) else None
+    kind = draft.pick(["serial", "serial", "unroll"]) if extent.isdigit() else "serial"
+    header = f"T.{kind}({extent})" if stages is None else f"T.Pipelined({extent}, num_stages={stages})"
+    may_jump = "serial" in header or ("Pipelined" in header and draft.chance(0.2))
+    changes = {"loops": scope.loops + 1, "may_jump": may_jump, "stages": scope.stages * (stages or 1)}
+    return scope.inner(f"for {index.name} in {header}:", index=index, **changes)
+
+
+def _loop(scope: Scope) -> None:
+    body = _open_loop(scope, pipelined=0.6)
+    if scope.draft.chance(0.7):
+        tiles.load(body, body.allocate(body.shape(), scope.draft.dtype()))
+    _statements(body, scope.draft.between(1, 3))
+    _close(body, len(scope.tiles))
+
+
+def _product_loop(scope: Scope) -> None:
+    """The shapes of GEMM and attention, with anything at all between their steps."""
+    draft = scope.draft
+    total = tiles.fill(scope, tiles.accumulator(scope, draft.weighted({"float32": 10, "int32": 1})))
+    body = _open_loop(scope, pipelined=0.9)
+    if draft.chance(0.4):
+        shape = (total.shape[0], draft.pick([16, 32, 64, 64]))
+        tiles.gemm(body, body.allocate(shape, "float32", space="fragment", is_wide=True))
+        _statements(body, draft.pick([0, 1, 2, 3]))
+    if draft.chance(0.1):
+        guarded = body.inner(f"if {uniform_condition(body)}:")
+        tiles.gemm(guarded, total)
+    else:
+        tiles.gemm(body, total)
+    _statements(body, draft.pick([0, 0, 0, 1, 2]))
+    _close(body, len(scope.tiles))
+    total.is_observed = False
+
+
+def _branch(scope: Scope) -> None:
+    _block(scope.inner(f"if {uniform_condition(scope)}:"), scope.draft.between(1, 2))
+    if scope.draft.chance(0.4):
+        _block(scope.inner("else:"), scope.draft.between(1, 2))
+
+
+def _jump(scope: Scope) -> None:
+    scope.emit(f"if not ({uniform_condition(scope)}):", f"    {scope.draft.pick(['break', 'continue'])}")
+
+
+def _teams(scope: Scope) -> None:
+    """Fragments stay with the team that made them, and two teams share only what both just read."""
+    draft = scope.draft
+    if draft.has_team or scope.loops:
+        scope.emit("T.sync_threads()")
+    draft.has_team = True
+    count = 32 * draft.between(1, scope.threads // 32 - 1)
+    shared = [tile for tile in scope.tiles if tile.space == "shared"]
+    halves = [
+        (f"if tx < {scope.first_thread + count}:", scope.first_thread, count),
+        (f"if tx >= {scope.first_thread + count}:", scope.first_thread + count, scope.threads - count),
+    ]
+    draft.random.shuffle(halves)
+    has_sibling = draft.chance(0.4)
+    frozen = [tile.storage for tile in shared] if has_sibling else scope.frozen
+    for position, (header, first, threads) in enumerate(halves[: 1 + has_sibling]):
+        changes = {"first_thread": first, "threads": threads, "tiles": list(shared), "frozen": frozen}
+        _block(scope.inner("else:" if position else header, may_jump=False, **changes), draft.between(1, 3))
+
+
+def generate(seed: int) -> str:
+    draft = Draft(seed)
+    threads = draft.weighted({32: 1, 64: 2, 96: 1, 128: 10, 192: 0.5, 256: 5, 384: 0.5, 1: 0.1, 48: draft.oddity})
+    grid = [Index("bx", draft.pick([1, 2, 2, 3]))] + [Index("by", 2)] * draft.chance(0.25)
+    scope = Scope(draft, 0, threads, grid)
+    scope.emit("tx = T.get_thread_binding()")
+    if len(grid) == 2 and draft.chance(0.3):
+        scope.emit(f"T.use_swizzle({draft.between(1, 3)})")
+    _block(scope, draft.pick([1, 2, 3, 4, 6]))
+
+    switches = ["tl.disable_warp_specialized", "tl.disable_tma_lower", "tl.disable_wgmma"]
+    blocks = f"T.Kernel({joined([index.extent for index in grid])}, threads={threads})"
+    lines = [
+        "import tilewright.language as T",
+        "from tilewright.layout import make_swizzled_layout",
+        "",
+        f"SIZES = {draft.sizes}",
+        f"MISALIGNED = {draft.misaligned}",
+        f"CONFIGS = {dict.fromkeys([switch for switch in switches if draft.chance(0.1)], True)}",
+        *(f'{name} = T.dynamic("{name}")' for name in draft.sizes),
+        "",
+        "",
+        "@T.prim_func",
+        "def main(",
+        *(f"    {parameter}," for parameter in draft.parameters),
+        "):",
+        f"    with {blocks} as ({joined([index.name for index in grid])}):",
+        *(f"        {line}" for line in draft.lines),
+    ]
+    return "\n".join(lines) + "\n"
