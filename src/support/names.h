@@ -17,6 +17,7 @@ class Names {
 
   // An unused ASCII identifier that is no keyword or predefined macro, as close to `wanted` as can be.
   std::string claim(std::string_view wanted);
+  void release(const std::string& name) { taken_.erase(name); }  // Its scope has ended.
 
  private:
   std::set<std::string, std::less<>> taken_;

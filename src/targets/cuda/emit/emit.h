@@ -7,13 +7,18 @@
 
 namespace tilewright::cuda {
 
+// The hardware allows only 65535 blocks along y and z. A folded grid is launched along x alone, and
+// each kernel divides by the x and y extents, its last two arguments, to find its coordinates.
+enum class GridForm : uint8_t { plain, folded };
+
 struct Source {
   std::string text;
   std::vector<Signature> kernels;  // One per kernel of the program.
-  bool needs_headers = false;      // Pasted source asks for the toolkit's.
+  bool has_foreign_code = false;   // So an error in it may be the user's.
+  bool needs_headers = false;      // That code uses the toolkit's.
 };
 
-// `target` is the device that will run the code, which may be newer than the one it was lowered for.
-Source emit(const ir::Program& lowered, const Target& target);
+// `target` is the one that the program was lowered for. The code also runs on any newer device, unless it is Hopper's.
+Source emit(const ir::Program& lowered, const Target& target, GridForm grid_form = GridForm::plain);
 
 }  // namespace tilewright::cuda

@@ -1,8 +1,6 @@
 // What the emitter and the launcher agree on: a kernel's arguments, and how it must be launched.
 #pragma once
 
-#include <optional>
-
 #include "ir/program.h"
 
 namespace tilewright::cuda {
@@ -16,6 +14,8 @@ struct TensorMap {
   bool operator==(const TensorMap&) const = default;
 };
 
+bool is_tma_copy(const ir::Op& op);
+const ir::Region& tensor_point_of(const ir::Op& tma_copy);
 TensorMap tensor_map_of(const ir::Op& tma_copy);
 
 // The arguments are the tensor maps, then the parameters, then the processor count, then a folded grid's extents.
@@ -24,9 +24,6 @@ struct Signature {
   std::vector<TensorMap> tensor_maps;
   std::vector<size_t> parameters;  // Those that the body uses, as indices into the program's.
   bool takes_processor_count = false;
-  // The hardware allows only 65535 blocks along y and z. A grid that may have more is launched along x
-  // alone, and the kernel divides by the x and y extents to find its coordinates.
-  bool has_folded_grid = false;
   bool is_cooperative = false;  // All blocks must be resident at once.
   bool is_dependent = false;    // It may start before the stream's previous kernel has ended.
 };
