@@ -1,5 +1,6 @@
 # One program per folder, so that work on one area builds only its tests.
 file(GLOB areas CONFIGURE_DEPENDS LIST_DIRECTORIES true RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *)
+list(REMOVE_ITEM areas cuda_launch)
 foreach(area IN LISTS areas)
   file(GLOB sources CONFIGURE_DEPENDS "${area}/*_test.cpp")
   if(sources)
@@ -9,3 +10,19 @@ foreach(area IN LISTS areas)
     add_test(NAME ${area} COMMAND ${area}_tests WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
   endif()
 endforeach()
+
+# The launcher is tested against a stand-in for the driver, which is written against NVIDIA's own headers.
+find_python_package(cuda_wheel nvidia/cu13)
+find_path(CUDA_HEADERS nvrtc.h HINTS "$ENV{CUDA_HOME}/include" /usr/local/cuda/include "${cuda_wheel}/include")
+if(CUDA_HEADERS AND EXISTS "${CUDA_HEADERS}/cuda.h")
+  add_library(mock_driver SHARED cuda_launch/mock_driver.cpp)
+  set_target_properties(mock_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 CXX_VISIBILITY_PRESET default
+                                               LIBRARY_OUTPUT_DIRECTORY mock)
+  target_include_directories(mock_driver SYSTEM PUBLIC "${CUDA_HEADERS}")
+  add_executable(cuda_launch_tests cuda_launch/abi_test.cpp cuda_launch/launch_test.cpp)
+  target_include_directories(cuda_launch_tests PRIVATE .)
+  target_link_libraries(cuda_launch_tests PRIVATE mock_driver tilewright_core GTest::gtest_main)
+  add_test(NAME cuda_launch COMMAND cuda_launch_tests)
+else()
+  message(STATUS "cuda.h and nvrtc.h were not found, so the launcher's tests are left out")
+endif()

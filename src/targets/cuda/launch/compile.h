@@ -21,7 +21,7 @@ struct Binary {
   std::vector<KernelReport> kernels;  // In the program's order.
 };
 
-// `source` is `emit(lowered, target)`. Binaries go through the disk cache.
+// `target` is the device that will run the code. Binaries go through the disk cache.
 Binary compile_binary(const Source& source, const ir::Options& options, const Target& target);
 std::string compile_ptx(const Source& source, const ir::Options& options, const Target& target);
 

@@ -26,7 +26,8 @@ class Variants {
   const ir::Program& lowered(const Target& target, Variant variant);
 
   // The aligned variant if its requirements hold for these slots (see runtime::Call), and each tensor
-  // is as aligned as its widest access needs. Otherwise the general one.
+  // is as aligned as its widest access needs. Otherwise the general one, or an ArgumentError if
+  // a tensor is too misaligned even for that, as it can be under accesses that the user made wide.
   Variant choose(const Target& target, std::span<const uint64_t> slots);
 
  private:
