@@ -108,22 +108,30 @@ Expr Reasoner::simplify_comparison(const Expr& condition) {
   const auto margin = margin_of(kind, left, right);
   if (!margin) return ir::binary(kind, left, right);
 
-  Expr result;
   if (is_equality(kind)) {
     if (const auto is_equal = decide_equality(*margin)) return ir::boolean(*is_equal == (kind == ExprKind::equal));
-    if (is_index(left.type())) {
-      const int64_t sign = margin->terms[0].coefficient > 0 ? -1 : 1;
-      result = write_comparison(kind, scaled(divided(*margin, common_coefficient(*margin)), sign), left.type());
-    }
+  } else if (is_non_negative(*margin)) {
+    return ir::boolean(true);
+  } else if (is_negative(*margin)) {
+    return ir::boolean(false);
+  }
+  const ir::Type type = left.type();
+  if (!is_index(type)) return ir::binary(kind, left, right);
+
+  Sides sides{exact_form(left), exact_form(right)};
+  Expr result;
+  if (is_equality(kind)) {
+    const bool is_swapped = margin->terms[0].coefficient > 0;
+    if (is_swapped) std::swap(sides.left, sides.right);
+    result =
+        write_comparison(kind, scaled(divided(*margin, common_coefficient(*margin)), is_swapped ? -1 : 1), sides, type);
   } else {
-    if (is_non_negative(*margin)) return ir::boolean(true);
-    if (is_negative(*margin)) return ir::boolean(false);
-    if (is_index(left.type())) result = write_inequality(*margin, left.type());
+    result = write_inequality(*margin, sides, type);
   }
   return result.defined() ? result : ir::binary(kind, left, right);
 }
 
-Expr Reasoner::write_inequality(LinearForm margin, ir::Type type) {
+Expr Reasoner::write_inequality(LinearForm margin, const Sides& original, ir::Type type) {
   // Low digits cannot change the sign: with n % 8 == 0 and 0 <= e < 8, 8 x + e < n is 8 x < n.
   int64_t step = 1;
   if (auto parts = split(margin, 0); parts && !parts->high.terms.empty()) {
@@ -136,11 +144,12 @@ Expr Reasoner::write_inequality(LinearForm margin, ir::Type type) {
     // x / 32 < 4 is x < 128.
     const auto& [atom, sign] = margin.terms[0];
     if (const auto divisor = constant_divisor(atom, ExprKind::floor_divide)) {
+      const LinearForm number = exact_form(atom.operand(0));
       LinearForm undivided = constant_form(sign > 0 ? 0 : *divisor - 1);
-      if (add_scaled(undivided, exact_form(atom.operand(0)), sign) &&
-          add_scaled(undivided, constant_form(margin.constant), *divisor) &&
+      if (add_scaled(undivided, number, sign) && add_scaled(undivided, constant_form(margin.constant), *divisor) &&
           fits({undivided.constant, undivided.constant}, Scalar::int32)) {
-        if (Expr result = write_inequality(undivided, type); result.defined()) return result;
+        const Sides sides = sign > 0 ? Sides{{}, number} : Sides{number, {}};
+        if (Expr result = write_inequality(undivided, sides, type); result.defined()) return result;
       }
     }
   }
@@ -153,32 +162,32 @@ Expr Reasoner::write_inequality(LinearForm margin, ir::Type type) {
   } else if (has_left && step == 1 && margin.constant != 0) {
     ++margin.constant;
   } else {
-    return write_comparison(ExprKind::less_equal, margin, type);
+    return write_comparison(ExprKind::less_equal, margin, original, type);
   }
-  return write_comparison(ExprKind::less, margin, type);
+  return write_comparison(ExprKind::less, margin, original, type);
 }
 
-// The comparison of two sides whose difference is `margin`. Nothing if one of them could overflow.
-Expr Reasoner::write_comparison(ExprKind kind, const LinearForm& margin, ir::Type type) {
-  LinearForm left;
-  LinearForm right;
-  for (const Term& term : margin.terms) {
-    (term.coefficient < 0 ? left : right).terms.push_back({term.atom, magnitude(term.coefficient)});
-  }
-  if (right.terms.empty()) {
-    right.constant = margin.constant;
-  } else {
-    left.constant = -margin.constant;
-  }
-  if (!is_exact(left, type) || !is_exact(right, type)) return {};
-  if (type == Scalar::int64) {
-    const auto narrow_left = narrowed(left);
-    const auto narrow_right = narrowed(right);
-    if (narrow_left && narrow_right) {
-      return ir::binary(kind, build(*narrow_left, Scalar::int32), build(*narrow_right, Scalar::int32));
+// The comparison of two sides whose difference is `margin`. Terms go to the side where they are added, unless
+// that could overflow, and then they stay where they were. Nothing if even that could.
+Expr Reasoner::write_comparison(ExprKind kind, const LinearForm& margin, const Sides& original, ir::Type type) {
+  for (const bool may_move : {true, false}) {
+    Sides sides;
+    auto& [left, right] = sides;
+    for (const auto& [atom, coefficient] : margin.terms) {
+      if (may_move ? coefficient < 0 : coefficient_of(original.left, atom) != 0) {
+        left.terms.push_back({atom, -coefficient});
+      } else {
+        right.terms.push_back({atom, coefficient});
+      }
     }
+    (right.terms.empty() ? right : left).constant = right.terms.empty() ? margin.constant : -margin.constant;
+    if (!stays_exact(left, original.left, type) || !stays_exact(right, original.right, type)) continue;
+    const auto narrow_left = type == Scalar::int64 ? narrowed(left) : std::nullopt;
+    const auto narrow_right = narrow_left ? narrowed(right) : std::nullopt;
+    if (!narrow_right) return ir::binary(kind, build(left, type), build(right, type));
+    return ir::binary(kind, build(*narrow_left, Scalar::int32), build(*narrow_right, Scalar::int32));
   }
-  return ir::binary(kind, build(left, type), build(right, type));
+  return {};
 }
 
 }  // namespace tilewright::arith

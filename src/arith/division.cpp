@@ -96,7 +96,8 @@ LinearForm Reasoner::constant_division(ExprKind kind, const LinearForm& dividend
   const auto divide = [&](const LinearForm& form) {
     if (kind == ExprKind::floor_divide) return quotient(exact(form, type), divisor, type);
     // The low bits of a sum are right even if it wraps.
-    return remainder(exact(is_power_of_two(divisor) ? without_multiples(form, divisor) : form, type), divisor, type);
+    const bool wraps = is_power_of_two(divisor) && !is_exact(form, type);
+    return remainder(exact(wraps ? without_multiples(form, divisor) : form, type), divisor, type);
   };
   LinearForm result = divide(dividend);
   if (cost(result) > 0 && has_definitions(dividend)) {
@@ -124,7 +125,7 @@ LinearForm Reasoner::quotient(const LinearForm& dividend, int64_t divisor, ir::T
     return range.min < 0 && floor_divide(range.min, divisor) != floor_divide(range.max, divisor) &&
            is_non_negative(dividend) && !is_non_negative(rest);
   };
-  if (!is_exact(rest, type) || (!is_power_of_two(divisor) && turns_negative())) {
+  if (!stays_exact(rest, dividend, type) || (!is_power_of_two(divisor) && turns_negative())) {
     return reduced_quotient(dividend, divisor, type);
   }
   add_scaled(whole, reduced_quotient(std::move(rest), divisor, type));
@@ -148,9 +149,10 @@ LinearForm Reasoner::reduced_quotient(LinearForm dividend, int64_t divisor, ir::
   if (is_offset_atom(dividend)) {
     const Expr& atom = dividend.terms[0].atom;
     if (const auto inner = constant_divisor(atom, ExprKind::floor_divide)) {
-      LinearForm merged = exact_form(atom.operand(0));
+      const LinearForm number = exact_form(atom.operand(0));
+      LinearForm merged = number;
       const auto both = product_within(*inner, divisor, type);
-      if (both && add_scaled(merged, constant_form(dividend.constant), *inner) && is_exact(merged, type)) {
+      if (both && add_scaled(merged, constant_form(dividend.constant), *inner) && stays_exact(merged, number, type)) {
         return quotient(merged, *both, type);
       }
     }
@@ -186,7 +188,7 @@ LinearForm Reasoner::remainder(const LinearForm& dividend, int64_t divisor, ir::
       add_scaled(rest, constant_form(ceil_divide(-summary.range.min, divisor)), divisor);
     }
   }
-  return reduced_remainder(is_exact(rest, type) ? rest : dividend, divisor, type);
+  return reduced_remainder(stays_exact(rest, dividend, type) ? rest : dividend, divisor, type);
 }
 
 LinearForm Reasoner::reduced_remainder(const LinearForm& dividend, int64_t divisor, ir::Type type) {
@@ -210,7 +212,8 @@ LinearForm Reasoner::reduced_remainder(const LinearForm& dividend, int64_t divis
     if (!period || *period % divisor != 0) continue;
     LinearForm unwrapped = dividend;
     add_term(unwrapped, term.atom, -term.coefficient);
-    if (add_scaled(unwrapped, exact_form(term.atom.operand(0)), term.coefficient) && is_exact(unwrapped, type)) {
+    if (add_scaled(unwrapped, exact_form(term.atom.operand(0)), term.coefficient) &&
+        stays_exact(unwrapped, dividend, type)) {
       return remainder(unwrapped, divisor, type);
     }
   }

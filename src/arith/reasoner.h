@@ -4,7 +4,8 @@
 // products hold modulo the word size, so rearranging them is always right. Dividing, comparing and
 // widening need more: the form must be *exact*, its value over the mathematical integers being the
 // value that the machine computes. `exact` makes any form so, by hiding what may wrap inside an atom.
-// That is the only place where overflow is reasoned about, and `Origin` says what it may assume.
+// `Origin` says what it may assume about the program's own sums. A sum that a rule makes up gets no such
+// credit, and has to pass `stays_exact`.
 #pragma once
 
 #include "arith/interval.h"
@@ -22,6 +23,12 @@ struct Split {
   int64_t unit = 1;
   LinearForm high;
   LinearForm low;
+};
+
+// The two exact sides of a comparison.
+struct Sides {
+  LinearForm left;
+  LinearForm right;
 };
 
 class Reasoner {
@@ -77,6 +84,7 @@ class Reasoner {
   Summary summarize_division(const ir::Expr& value);
   Summary summarize_machine(const LinearForm& form, ir::Type type, bool& is_exact);
   bool is_exact(const LinearForm& form, ir::Type type);
+  bool stays_exact(const LinearForm& form, const LinearForm& original, ir::Type type);
   bool keeps_value(const ir::Expr& cast);
   std::optional<Split> split(const LinearForm& form, int64_t multiple);
 
@@ -100,8 +108,8 @@ class Reasoner {
   ir::Expr simplify_condition(const ir::Expr& condition);
   ir::Expr simplify_connective(const ir::Expr& condition);
   ir::Expr simplify_comparison(const ir::Expr& condition);
-  ir::Expr write_inequality(LinearForm margin, ir::Type type);
-  ir::Expr write_comparison(ir::ExprKind kind, const LinearForm& margin, ir::Type type);
+  ir::Expr write_inequality(LinearForm margin, const Sides& original, ir::Type type);
+  ir::Expr write_comparison(ir::ExprKind kind, const LinearForm& margin, const Sides& original, ir::Type type);
   std::optional<LinearForm> margin_of(ir::ExprKind kind, const ir::Expr& left, const ir::Expr& right);
   std::optional<bool> decide_equality(const LinearForm& difference);
 

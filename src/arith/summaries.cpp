@@ -247,6 +247,21 @@ bool Reasoner::is_exact(const LinearForm& form, ir::Type type) {
   return result;
 }
 
+// Whether `form` is exact, given that `original` is: at each end, it is either within the type by its
+// range, or no further out than the original. Sizes are taken to leave room for small constants.
+bool Reasoner::stays_exact(const LinearForm& form, const LinearForm& original, ir::Type type) {
+  constexpr int64_t room = 1 << 16;
+  const Interval range = summarize(form).range;
+  if (!is_exact(form, type)) return false;
+  if (fits(range, type) || type == ir::Scalar::int64) return true;
+  LinearForm growth = form;
+  if (!add_scaled(growth, original, -1)) return false;
+  const Interval change = summarize(growth).range;
+  const Interval limits = range_of(type);
+  return (range.max <= limits.max + room || change.max <= room) &&
+         (range.min >= limits.min - room || change.min >= -room);
+}
+
 bool Reasoner::keeps_value(const Expr& cast) {
   if (!cast.is(ExprKind::cast) || !is_countable(cast.type()) || !is_countable(cast.operand(0).type())) return false;
   return is_widening(cast) || survives_cast(summarize(cast.operand(0)).range, cast);

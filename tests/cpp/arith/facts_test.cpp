@@ -174,6 +174,15 @@ TEST(Overflow, IsNotAssumedAwayForDataOrHashes) {
   EXPECT_EQ(simplified("d < d + 1", "if d < 100:"), "true");
 }
 
+// Each of these is fine as written for sizes near 2^31, and would overflow if it were rearranged.
+TEST(Overflow, IsNotIntroducedByARule) {
+  constexpr std::string_view loop = "for b in 0..n:";
+  EXPECT_EQ(simplified("n - b < m", loop), "n - b < m");
+  EXPECT_EQ(simplified("0 < n - b - 1", loop), "b + 1 < n");
+  EXPECT_EQ(simplified("(b % 3 * 1001 + x) % 3003", loop), "(b % 3 * 1001 + x) % 3003");
+  EXPECT_EQ(simplified("((b - m * 3) * 1000 + x) // 3000", loop), "(b * 1000 + x - m * 3000) // 3000");
+}
+
 TEST(Memory, IsNotAssumedToKeepItsValue) {
   EXPECT_EQ(simplified("a[0, 0] < 4 and x < 4", "if a[0, 0] < 4 and x < 4:"), "a[0, 0] < 4");
   EXPECT_EQ(simplified("v - a[0, 0]", "let v = a[0, 0]"), "v - a[0, 0]");
