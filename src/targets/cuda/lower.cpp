@@ -1,0 +1,104 @@
+#include "targets/cuda/lower.h"
+
+#include <algorithm>
+
+#include "passes/passes.h"
+#include "targets/cuda/passes/pass_list.h"
+#include "targets/cuda/passes/walk.h"
+
+namespace tilewright::cuda {
+namespace {
+
+std::vector<passes::Pass> pipeline(Plan& plan) {
+  const auto own = [&plan](std::string_view name, PassSignature* pass) {
+    return passes::Pass{name, [&plan, pass](ir::Kernel& kernel, const ir::Program& program) {
+                          pass(kernel, program, plan);
+                          relist_buffers(kernel, program);
+                        }};
+  };
+  const auto plan_shared_memory = [&plan](ir::Kernel& kernel, const ir::Program& program) {
+    passes::plan_shared_memory(kernel, program, plan.target.shared_capacity());
+  };
+  // clang-format off
+  return {
+      {"resolve_teams", passes::resolve_teams},
+      own("read_annotations", read_annotations),
+      {"simplify", passes::simplify},
+
+      // Instructions. Their choice fixes the first layouts.
+      own("order_blocks", order_blocks),
+      own("stage_accumulator_stores", stage_accumulator_stores),
+      own("expand_tile_statements", expand_tile_statements),
+      own("place_fragments", place_fragments),                    // Before products claim their operands.
+      own("select_gemms", select_gemms),
+      own("choose_storage", choose_storage),                      // TMA's boxes follow from it.
+
+      // The schedule, on whole tiles.
+      own("place_gemm_waits", place_gemm_waits),                  // A ring's slot is released after its wait.
+      own("specialize_warps", specialize_warps),
+      own("select_copies", select_copies),
+      own("bound_parallel_loops", bound_parallel_loops),
+      own("pipeline_loops", pipeline_loops),                      // Takes the loads that TMA could not.
+
+      own("fold_fragment_views", fold_fragment_views),
+      own("assign_layouts", assign_layouts),
+
+      // One thread's code.
+      own("lower_tile_statements", lower_tile_statements),
+      own("flatten_on_chip_accesses", flatten_on_chip_accesses),
+      {"simplify", passes::simplify},
+      {"guard_accesses", passes::guard_accesses},
+      {"flatten_global_accesses", passes::flatten_global_accesses},
+      {"simplify", passes::simplify},                             // A needless guard would split a vector.
+      {"vectorize", passes::vectorize},
+      {"simplify", passes::simplify},
+
+      {"plan_shared_memory", plan_shared_memory},
+      {"insert_barriers", passes::insert_barriers},               // Reusing memory creates new hazards.
+      own("budget_registers", budget_registers),                  // Needs to know how many blocks fit.
+      own("number_barriers", number_barriers),
+  };
+  // clang-format on
+}
+
+// Optimisations that cost shared memory, in the order in which they are given up for lack of it.
+constexpr std::array expendable{"staged_stores", "warp_specialization"};
+
+// `program` has no kernels of its own by now.
+ir::Kernel lower_kernel(const ir::Kernel& source, ir::Program& program, const Target& target,
+                        const passes::Observer& observer) {
+  ir::Program attempt = program;
+  for (size_t given_up = 0;; ++given_up) {
+    try {
+      ir::Kernel kernel = source;
+      Plan plan{.target = target};
+      passes::run_passes(kernel, attempt, pipeline(plan), observer);
+      for (const ir::Expr& requirement : plan.requirements) {
+        const auto is_same = [&](const ir::Expr& other) { return ir::same(requirement, other); };
+        if (std::ranges::none_of(program.requirements, is_same)) program.requirements.push_back(requirement);
+      }
+      for (size_t index = 0; index < given_up; ++index) {
+        kernel.remarks.push_back({kernel.span, format("{} is switched off, to fit shared memory", expendable[index])});
+      }
+      return kernel;
+    } catch (const passes::SharedMemoryOverflow&) {
+      if (given_up == expendable.size()) throw;
+      attempt.options.disabled.emplace_back(expendable[given_up]);
+    }
+  }
+}
+
+}  // namespace
+
+ir::Program lower(ir::Program program, const Target& target, Variant variant, const passes::Observer& observer) {
+  if (variant == Variant::aligned) {
+    program.tensor_alignment = layout::chunk_bytes;
+    program.requirements = alignment_requirements(program);
+  }
+  std::vector<ir::Kernel> kernels = std::exchange(program.kernels, {});
+  for (ir::Kernel& kernel : kernels) kernel = lower_kernel(kernel, program, target, observer);
+  program.kernels = std::move(kernels);
+  return program;
+}
+
+}  // namespace tilewright::cuda

@@ -1,0 +1,41 @@
+// The passes of the CUDA target, in the order of lower.cpp. Each has its own file, which says what
+// it does and why that is safe.
+#pragma once
+
+#include "targets/cuda/passes/plan.h"
+
+namespace tilewright::cuda {
+
+using PassSignature = void(ir::Kernel& kernel, const ir::Program& program, Plan& plan);
+
+// Instructions.
+PassSignature read_annotations;
+PassSignature order_blocks;
+PassSignature stage_accumulator_stores;
+PassSignature expand_tile_statements;
+PassSignature place_fragments;
+PassSignature select_gemms;
+PassSignature choose_storage;
+
+// The schedule.
+PassSignature place_gemm_waits;
+PassSignature specialize_warps;
+PassSignature select_copies;
+PassSignature pipeline_loops;
+
+// Layouts.
+PassSignature bound_parallel_loops;
+PassSignature fold_fragment_views;
+PassSignature assign_layouts;
+
+// Threads.
+PassSignature lower_tile_statements;
+PassSignature flatten_on_chip_accesses;
+PassSignature budget_registers;
+PassSignature number_barriers;
+
+// What the aligned variant relies on: that the rows of the tensors that it reads in runs start on 16 bytes.
+std::vector<ir::Expr> alignment_requirements(const ir::Program& program);
+bool is_known_at_launch(const ir::Expr& value, const ir::Program& program);
+
+}  // namespace tilewright::cuda
