@@ -6,20 +6,23 @@ from typing import Any as _Any
 
 from tilewright import _core, language
 from tilewright._core import ArgumentError, CheckError, CompileError, DeviceError, InternalError
+from tilewright._jit import JITImpl, jit
 from tilewright._kernel import JITKernel, compile, par_compile
 from tilewright._log import set_log_level
 from tilewright.cache import clear_cache, disable_cache, enable_cache, is_cache_enabled
 from tilewright.env import env
+from tilewright.language import Fragment, Layout, dtypes
+from tilewright.language import dtype as DataType
 from tilewright.math import cdiv, next_power_of_2
 from tilewright.transform import PassConfigKey
 from tilewright.utils.tensor import TensorSupplyType
 
 __version__ = "0.1.0"
 __all__ = [
-    "compile", "par_compile", "JITKernel", "PassConfigKey", "TensorSupplyType", "language",
+    "jit", "JITImpl", "compile", "par_compile", "JITKernel", "PassConfigKey", "TensorSupplyType", "language",
     "ArgumentError", "CheckError", "CompileError", "DeviceError", "InternalError",
     "clear_cache", "disable_cache", "enable_cache", "is_cache_enabled", "env", "set_log_level",
-    "cdiv", "next_power_of_2",
+    "cdiv", "next_power_of_2", "DataType", "Fragment", "Layout", "dtypes",
 ]  # fmt: skip
 
 # These are imported on first use, which keeps `import tilewright` quick.
@@ -33,6 +36,8 @@ _LAZY_NAMES = {
 
 
 def __getattr__(name: str) -> _Any:
+    if name == "tvm":
+        return _importlib.import_module("tilewright._tvm")
     if name in _LAZY_MODULES:
         return _importlib.import_module(f"tilewright.{name}")
     if name in _LAZY_NAMES:

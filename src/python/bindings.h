@@ -5,8 +5,11 @@
 
 namespace tilewright::python {
 
+void bind_builder(nanobind::module_& module);
 void bind_kernel(nanobind::module_& module);
 void bind_machine(nanobind::module_& module);
+void bind_operations(nanobind::module_& module);
 void bind_program(nanobind::module_& module);
+void bind_values(nanobind::module_& module);
 
 }  // namespace tilewright::python

@@ -8,12 +8,17 @@ namespace nb = nanobind;
 
 NB_MODULE(_core, module) {
   using namespace tilewright;
+  // Kernels and symbols live in module globals and caches, which Python need not free at exit.
+  nb::set_leak_warnings(false);
   nb::exception<ir::CompileError>(module, "CompileError", PyExc_ValueError);
   nb::exception<ir::ArgumentError>(module, "ArgumentError", PyExc_ValueError);
   nb::exception<ir::CheckError>(module, "CheckError", PyExc_RuntimeError);
   nb::exception<ir::DeviceError>(module, "DeviceError", PyExc_RuntimeError);
   nb::exception<ir::InternalError>(module, "InternalError", PyExc_RuntimeError);
   python::bind_program(module);
+  python::bind_values(module);
+  python::bind_builder(module);
+  python::bind_operations(module);
   python::bind_kernel(module);
   python::bind_machine(module);
 }

@@ -3,6 +3,7 @@
 
 #include <nanobind/stl/string.h>
 
+#include "ir/text/printer.h"
 #include "python/bindings.h"
 
 namespace nb = nanobind;
@@ -10,7 +11,9 @@ namespace nb = nanobind;
 namespace tilewright::python {
 
 void bind_program(nb::module_& module) {
-  nb::class_<ir::Program>(module, "Program").def_ro("name", &ir::Program::name);
+  nb::class_<ir::Program>(module, "Program")
+      .def_ro("name", &ir::Program::name)
+      .def("__str__", [](const ir::Program& self) { return to_string(self); });
 }
 
 }  // namespace tilewright::python

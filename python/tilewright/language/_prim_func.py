@@ -14,7 +14,20 @@ class PrimFunc:
 
     def __init__(self, program: _core.Program, attrs: dict[str, object] | None = None) -> None:
         self._program = program
-        self.attrs = attrs or {}
+        self.attrs = {"global_symbol": program.name, **(attrs or {})}
+
+    def with_attr(self, key: str, value: object) -> PrimFunc:
+        return PrimFunc(self._program, {**self.attrs, key: value})
+
+    def script(self, **options: object) -> str:
+        """The program as text."""
+        return str(self._program)
+
+    def show(self) -> None:
+        print(self.script())
 
     def __str__(self) -> str:
-        return str(self._program)
+        return self.script()
+
+    def __class_getitem__(cls, item: object) -> type[PrimFunc]:
+        return cls

@@ -1,0 +1,206 @@
+"""`@jit`, in its two styles.
+
+A lazy function is a factory: it returns a `@T.prim_func`, and calling it gives a compiled kernel. An eager function is
+itself the kernel, and calling it runs it. Either way a warm call only binds its arguments and looks a kernel up.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from pathlib import Path
+from types import MethodType
+from typing import Any, overload
+
+from tilewright import _core, _eager, _kernel, _options
+from tilewright._kernel import JITKernel
+from tilewright.language import PrimFunc, dtype
+from tilewright.language._tracer import Staged
+
+# Two of these are equal only if they mean the same, unlike 1, 1.0 and True, or 0.0 and -0.0.
+_PLAIN_KEYS = frozenset({int, str, dtype, type(None)})
+
+
+def _key(value: object) -> Hashable:
+    kind = type(value)
+    if kind in _PLAIN_KEYS:
+        return value
+    if isinstance(value, float):
+        return kind, value.hex()
+    if isinstance(value, tuple | list):
+        return kind, *map(_key, value)
+    if isinstance(value, dict):
+        return kind, frozenset((_key(name), _key(item)) for name, item in value.items())
+    if isinstance(value, set):
+        return kind, frozenset(map(_key, value))
+    if not isinstance(value, Hashable):
+        raise TypeError(
+            f"a compile-time argument must be hashable, or a list, set or dict, but one is a {kind.__name__}"
+        )
+    return kind, value
+
+
+def _make_binder(name: str, signature: inspect.Signature, run_time: Iterable[str]) -> Callable[..., Any]:
+    """A function of that signature, which returns the key of its compile-time arguments and the run-time ones.
+
+    It is generated because Python binds arguments twenty times faster than `inspect` does. Unknown keywords go into
+    the key, since they may give values to `T.const` names.
+    """
+    parameters = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+    if not any(each.kind is each.VAR_KEYWORD for each in parameters):
+        parameters.append(inspect.Parameter("__keywords", inspect.Parameter.VAR_KEYWORD))
+    *named, extra = parameters
+    defaults = [each for each in named if each.default is not each.empty]
+    header = inspect.Signature(
+        [each.replace(default=None) if each.default is not each.empty else each for each in parameters]
+    )
+    keys = [
+        f"{each.name} if __type({each.name}) in __plain else __key({each.name})"
+        for each in named
+        if each.name not in run_time
+    ]
+    keys.append(f"__key({extra.name}) if {extra.name} else None")
+    arguments = "".join(f"{each}, " for each in run_time)
+    namespace: dict[str, Any] = {"__type": type, "__plain": _PLAIN_KEYS, "__key": _key}
+    exec(f"def bind{header}: return ({', '.join(keys)},), ({arguments})", namespace)
+    binder = namespace["bind"]
+    binder.__qualname__ = name
+    binder.__defaults__ = tuple(each.default for each in defaults if each.kind is not each.KEYWORD_ONLY)
+    binder.__kwdefaults__ = {each.name: each.default for each in defaults if each.kind is each.KEYWORD_ONLY}
+    return binder  # type: ignore[no-any-return]
+
+
+class JITImpl:
+    """A function under `@jit`. The keywords of `jit` are its attributes."""
+
+    def __init__(
+        self,
+        func: Callable[..., Any],
+        out_idx: int | Sequence[int] | None = None,
+        target: object = None,
+        target_host: object = None,
+        execution_backend: str | None = None,
+        verbose: bool | None = None,
+        pass_configs: _options.PassConfigs | None = None,
+        debug_root_path: str | Path | None = None,
+        compile_flags: _options.Flags = None,
+    ) -> None:
+        functools.update_wrapper(self, func, updated=())
+        self.func = func
+        self.signature = inspect.signature(func)
+        self.out_idx = out_idx
+        self.target = target
+        self.target_host = target_host
+        self.execution_backend = execution_backend
+        self.verbose = verbose
+        self.pass_configs = pass_configs
+        self.debug_root_path = debug_root_path
+        self.compile_flags = compile_flags
+        self._staged = Staged(func) if inspect.isfunction(inspect.unwrap(func)) else None
+        self._kernel_cache: dict[Hashable, JITKernel] = {}
+        self._templates: dict[Hashable, _eager.Template] = {}
+
+    @functools.cached_property
+    def _eager(self) -> _eager.EagerFunction | None:
+        """Decided at the first use rather than when decorated, since the body may name later globals."""
+        function = self._staged and _eager.recognize(self._staged)
+        if function and self.out_idx is not None:
+            raise _core.CompileError(
+                f"error: `{self.func.__name__}` is in the eager style, where out_idx has no meaning\n"
+                "   = hint: make its outputs with T.empty and return them"
+            )
+        return function
+
+    @functools.cached_property
+    def _bind(self) -> Callable[..., tuple[Hashable, tuple[Any, ...]]]:
+        name = getattr(self.func, "__qualname__", "kernel")
+        return _make_binder(name, self.signature, self._eager.run_time_names if self._eager else ())
+
+    @property
+    def mode(self) -> str:
+        """Either "lazy" or "eager"."""
+        return "eager" if self._eager else "lazy"
+
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+        key, values = self._bind(*arguments, **keywords)
+        eager = self._eager
+        if eager is None:
+            if key not in self._kernel_cache:
+                self._kernel_cache[key] = self.compile(*arguments, **keywords)
+            return self._kernel_cache[key]
+        template = self._templates.get(key)
+        if template is None:
+            template = self._templates[key] = eager.template(arguments, keywords)[0]
+        constants = template.read_constants(values)
+        kernel = self._kernel_cache.get((key, constants))
+        if kernel is None:
+            kernel = self._kernel_cache[key, constants] = self._compile(template.trace(constants))
+        return kernel(*values)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
+        return self if instance is None else MethodType(self, instance)
+
+    def get_tir(self, /, *arguments: Any, **keywords: Any) -> PrimFunc:
+        """The traced program. An eager function's tensors may be left out, if keywords give its `T.const` values."""
+        if self._eager:
+            template, values = self._eager.template(arguments, keywords)
+            return template.trace(template.read_constants(values))
+        program = self.func(*arguments, **keywords)
+        if not isinstance(program, PrimFunc):
+            raise _core.CompileError(
+                f"error: a function under @jit returned a {type(program).__name__}\n"
+                "   = hint: it must return a @T.prim_func, or itself hold `with T.Kernel(...)`"
+            )
+        return program
+
+    def _settings(self) -> dict[str, Any]:
+        names = "out_idx", "execution_backend", "target", "target_host", "verbose", "pass_configs", "compile_flags"
+        return {name: getattr(self, name) for name in names}
+
+    def _compile(self, program: PrimFunc) -> JITKernel:
+        kernel = _kernel.compile(program, **self._settings())
+        if self.debug_root_path:
+            stem = Path(self.debug_root_path, program._program.name)
+            kernel.export_sources(stem.with_suffix(".c" if kernel.target == "cpu" else ".cu"), stem.with_suffix(".ir"))
+        return kernel
+
+    def compile(self, /, *arguments: Any, **keywords: Any) -> JITKernel:
+        """A new kernel for these arguments. An eager function is not run."""
+        return self._compile(self.get_tir(*arguments, **keywords))
+
+    def get_kernel_source(self, /, *arguments: Any, **keywords: Any) -> str:
+        return self.compile(*arguments, **keywords).get_kernel_source()
+
+    def par_compile(
+        self,
+        configs: Iterable[Mapping[str, Any] | Sequence[Any]],
+        num_workers: int | None = None,
+        ignore_error: bool = False,
+    ) -> list[JITKernel | None]:
+        """Compile several at once. Each configuration is a dict of keywords, or a tuple of arguments."""
+        programs = [self.get_tir(**each) if isinstance(each, Mapping) else self.get_tir(*each) for each in configs]
+        return _kernel.par_compile(programs, num_workers=num_workers, ignore_error=ignore_error, **self._settings())
+
+
+@overload
+def jit(func: Callable[..., Any], /, **settings: Any) -> JITImpl: ...
+@overload
+def jit(**settings: Any) -> Callable[[Callable[..., Any]], JITImpl]: ...
+def jit(func: Callable[..., Any] | None = None, /, **settings: Any) -> Any:
+    """Compile a function when it is called, once for each set of compile-time arguments.
+
+    The keywords are those of `compile`, and `debug_root_path`, a folder to write the generated source to.
+
+    Example:
+        @tilewright.jit
+        def doubled(x):
+            n = T.const("n")
+            x: T.Tensor((n,), T.float32)
+            y = T.empty((n,), T.float32)
+            with T.Kernel(T.ceildiv(n, 256)) as block:
+                for i in T.Parallel(256):
+                    y[block * 256 + i] = 2 * x[block * 256 + i]
+            return y
+    """
+    return functools.partial(JITImpl, **settings) if func is None else JITImpl(func, **settings)

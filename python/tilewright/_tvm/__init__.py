@@ -1,0 +1,8 @@
+"""The few names of TVM that TileLang programs use, as aliases of the language's own."""
+
+from tilewright._tvm import ir, target, tirx
+from tilewright.language import dtype as DataType
+
+tir = tirx
+
+__all__ = ["DataType", "ir", "target", "tir", "tirx"]

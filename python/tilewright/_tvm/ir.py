@@ -1,0 +1,5 @@
+"""`tvm.ir`."""
+
+from tilewright.language import PrimExpr
+
+__all__ = ["PrimExpr"]

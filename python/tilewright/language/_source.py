@@ -1,0 +1,110 @@
+"""Finding a function's source text, and the variables around its definition."""
+
+from __future__ import annotations
+import __future__
+
+import ast
+import dataclasses
+import functools
+import inspect
+import linecache
+import sys
+from collections.abc import Iterator
+from types import CellType, CodeType, FrameType, FunctionType
+from typing import Any
+
+from tilewright import _core
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    path: str
+    text: str = dataclasses.field(repr=False)
+
+    @functools.cached_property
+    def handle(self) -> _core.Source:
+        return _core.Source(*(text.encode(errors="replace").decode() for text in (self.path, self.text)))
+
+    def span(self, node: ast.expr | ast.stmt | ast.arg) -> _core.Span:
+        """A node that goes on for several lines is marked to the end of its first."""
+        end = node.end_col_offset if node.end_lineno == node.lineno else None
+        return self.handle.span(node.lineno, node.col_offset, end or 2**30)
+
+    def parse_function(self, first_line: int, name: str) -> ast.FunctionDef | None:
+        """A fresh tree of the definition that starts on that line, with its positions in the file."""
+        lines = [line + "\n" for line in self.text.split("\n")[first_line - 1 :]]
+        if first_line < 1 or not lines:
+            return None
+        # An indented definition is parsed under an `if`, since removing the indent would change its strings.
+        is_indented = lines[0][:1] in " \t"
+        padding = "\n" * (first_line - 2) + "if 1:\n" if is_indented else "\n" * (first_line - 1)
+        try:
+            tree = ast.parse(padding + "".join(inspect.getblock(lines)), self.path)
+        except SyntaxError:
+            return None
+        found = next((node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)), None)
+        return found if found is not None and found.name == name else None
+
+
+@functools.lru_cache(maxsize=64)
+def _shared_source(path: str, text: str) -> Source:
+    return Source(path, text)
+
+
+def source_of(path: str, module_globals: dict[str, Any]) -> Source:
+    """Notebooks register their cells with `linecache`, which also undoes encodings and line endings."""
+    linecache.checkcache(path)
+    return _shared_source(path, "".join(linecache.getlines(path, module_globals)))
+
+
+def _defining_frames(code: CodeType) -> Iterator[FrameType]:
+    """The running frames of the functions and classes whose text holds `code`, innermost first."""
+    frame: FrameType | None = sys._getframe()
+    while frame is not None:
+        if any(constant is code for constant in frame.f_code.co_consts):
+            if frame.f_locals is frame.f_globals:
+                return
+            yield frame
+            code = frame.f_code
+        frame = frame.f_back
+
+
+def _is_empty(cell: CellType) -> bool:
+    return bool(cell == CellType())
+
+
+class Surroundings:
+    """What a function's free names meant when it was decorated."""
+
+    def __init__(self, function: FunctionType) -> None:
+        code = function.__code__
+        self.globals = function.__globals__
+        self.cells: dict[str, CellType] = {}
+        self._class_names: dict[str, Any] = {}
+        # Python captures no variable for the sake of a postponed annotation, so those are looked for on the stack.
+        is_quoted = any(type(annotation) is str for annotation in inspect.get_annotations(function).values())
+        if is_quoted or code.co_flags & __future__.annotations.compiler_flag:
+            for frame in reversed(list(_defining_frames(code))):
+                if frame.f_code.co_flags & inspect.CO_OPTIMIZED:
+                    self.cells |= {
+                        name: CellType(value) for name, value in frame.f_locals.items() if name.isidentifier()
+                    }
+                else:
+                    self._class_names |= frame.f_locals
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
+            # An empty cell is a name that is assigned later, so it has to stay shared.
+            self.cells[name] = cell if _is_empty(cell) else CellType(cell.cell_contents)
+
+    def evaluate(self, expression: str | CodeType) -> Any:
+        values = {name: cell.cell_contents for name, cell in self.cells.items() if not _is_empty(cell)}
+        return eval(expression, self.globals | values | self._class_names)
+
+    def look_up(self, node: ast.expr) -> Any:
+        """The value of a dotted name. None for any other expression, which could have effects, or an unknown name."""
+        if isinstance(node, ast.Attribute):
+            owner = self.look_up(node.value)
+            return getattr(owner, node.attr, None) if inspect.ismodule(owner) else None
+        if not isinstance(node, ast.Name):
+            return None
+        cell = self.cells.get(node.id)
+        return self.globals.get(node.id) if cell is None or _is_empty(cell) else cell.cell_contents

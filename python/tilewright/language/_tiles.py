@@ -1,0 +1,170 @@
+"""Copies and matrix products. An operand is a whole buffer, a slice, or the element at a tile's corner."""
+
+from __future__ import annotations
+
+import enum
+
+from tilewright import _core
+from tilewright.language._buffers import Buffer, Tile, region
+from tilewright.language._context import fail, program
+from tilewright.language._layouts import Fragment, core_layout
+from tilewright.language._loops import Annotations
+from tilewright.language._values import Value, node, nodes
+
+
+class GemmWarpPolicy(enum.IntEnum):
+    """How warps split the accumulator. It never changes the result."""
+
+    Square = 0
+    FullRow = 1
+    FullCol = 2
+
+
+def sides(src: object, dst: object) -> tuple[_core.Region, _core.Region]:
+    if isinstance(src, Buffer) and isinstance(dst, Buffer):
+        program().require_same_shape(src._handle, dst._handle)
+    return region(src), region(dst)
+
+
+def copy(
+    src: Tile,
+    dst: Tile,
+    *,
+    coalesced_width: Value | None = None,
+    disable_tma: bool = False,
+    eviction_policy: str | None = None,
+    prefer_instruction: str | None = None,
+    annotations: Annotations = None,
+    loop_layout: Fragment | None = None,
+) -> None:
+    """Copy a tile, converting its values. It is complete when the next statement starts.
+
+    A corner takes the other side's extents along its last axes. A source element outside its buffer reads as zero,
+    and a destination element outside is skipped. `loop_layout` says which thread moves each element. The other
+    keywords are hints.
+
+    Example:
+        T.copy(A[row * 128, step * 64], tile)
+    """
+    hints = {"coalesced_width": coalesced_width, "disable_tma": disable_tma, **(annotations or {})}
+    layout = core_layout(hints.get("parallel_loop_layout", loop_layout))
+    avoids_tma = bool(hints["disable_tma"]) or prefer_instruction in ("cp_async", "sync")
+    program().copy(*sides(src, dst), avoids_tma, node(hints["coalesced_width"] or 0), layout)
+
+
+def async_copy(
+    src: Tile,
+    dst: Tile,
+    *,
+    coalesced_width: Value | None = None,
+    annotations: Annotations = None,
+    loop_layout: Fragment | None = None,
+) -> None:
+    """Start and commit a copy from global to shared memory. `T.ptx_wait_group` waits for it."""
+    program().async_copy(*sides(src, dst), core_layout((annotations or {}).get("parallel_loop_layout", loop_layout)))
+
+
+def tma_copy(
+    src: Tile,
+    dst: Tile,
+    *,
+    barrier: Tile | None = None,
+    cluster_mask: int | None = None,
+    leader_scope_threads: int | None = None,
+    eviction_policy: str | None = None,
+    annotations: Annotations = None,
+) -> None:
+    """Start a bulk copy between global and shared memory.
+
+    A load makes `barrier` expect its bytes, and neither arrives nor waits. `T.tma_store_wait` waits for a store.
+    """
+    if cluster_mask is not None:
+        fail(
+            "T.tma_copy cannot multicast to a cluster", "leave out cluster_mask, so that each block loads its own tile"
+        )
+    program().bulk_copy(*sides(src, dst), None if barrier is None else region(barrier))
+
+
+def fill(buffer: Tile, value: Value, annotations: Annotations = None) -> None:
+    """Set every element of a buffer or slice."""
+    program().fill(region(buffer), node(value))
+
+
+def clear(buffer: Tile, annotations: Annotations = None) -> None:
+    """Set every element of a buffer or slice to zero."""
+    fill(buffer, 0)
+
+
+def transpose(src: Tile, dst: Tile, annotations: Annotations = None) -> None:
+    """Copy with the last two axes swapped."""
+    program().transpose(region(src), region(dst))
+
+
+def im2col(
+    img: Tile,
+    col: Tile,
+    nhw_step: Value,
+    c_step: Value,
+    kernel: Value,
+    stride: Value,
+    dilation: Value,
+    pad: Value,
+    eviction_policy: str | None = None,
+    annotations: Annotations = None,
+) -> None:
+    """Load tile (`nhw_step`, `c_step`) of the zero-padded patch matrix of an NHWC image."""
+    window = nodes([kernel, stride, dilation, pad])
+    program().image_to_columns(region(img), region(col), node(nhw_step), node(c_step), window)
+
+
+def _product(operands: list[Tile], flips: list[Value], policy: int, clear_accum: Value, is_async: bool) -> None:
+    names = dict(enumerate(("square", "full_row", "full_column")))
+    if policy not in names:
+        fail(f"{policy!r} is not a policy", "use T.GemmWarpPolicy.Square, FullRow or FullCol")
+    a, b, c = map(region, operands)
+    program().gemm(a, b, c, bool(flips[0]), bool(flips[1]), names[policy], node(clear_accum), is_async)
+
+
+def gemm(
+    A: Tile,
+    B: Tile,
+    C: Tile,
+    transpose_A: bool = False,
+    transpose_B: bool = False,
+    policy: int = GemmWarpPolicy.Square,
+    clear_accum: Value = False,
+    mbar: Tile | None = None,
+    annotations: Annotations = None,
+    *,
+    k_pack: int = 1,
+    wg_wait: int = 0,
+) -> None:
+    """`C += A @ B`, or `C = A @ B` where `clear_accum` holds. With `transpose_B`, B is stored as (N, K).
+
+    A and B are in shared memory or fragments, and C is a fragment whose dtype is the accumulator's.
+    """
+    if mbar is not None:
+        fail(
+            "T.gemm with `mbar` needs Blackwell, and is not supported",
+            "leave it out: the product is complete on return",
+        )
+    _product([A, B, C], [transpose_A, transpose_B], policy, clear_accum, is_async=wg_wait < 0)
+
+
+def wgmma_gemm(
+    A: Tile,
+    B: Tile,
+    C: Tile,
+    transpose_A: bool = False,
+    transpose_B: bool = False,
+    policy: int = GemmWarpPolicy.Square,
+    clear_accum: Value = False,
+    annotations: Annotations = None,
+) -> None:
+    """T.gemm without the wait. Nothing may touch the operands until `T.wait_wgmma` has covered it."""
+    _product([A, B, C], [transpose_A, transpose_B], policy, clear_accum, is_async=True)
+
+
+def dp4a(A: Tile, B: Tile, C: Tile) -> None:
+    """Add to the int32 at C the products of the four int8 pairs that start at A and B."""
+    program().dot_four(region(A), region(B), region(C))
