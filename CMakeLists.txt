@@ -14,6 +14,10 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
+# A release is built on the user's machine, so its build time counts. Passes gain little from more than -O1.
+set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG -ffp-contract=off")
+set(hot_folders "/src/(arith|driver|runtime|sim|targets/cuda/launch)/")
+
 find_package(Threads REQUIRED)
 if(TILEWRIGHT_PYTHON)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module OPTIONAL_COMPONENTS Development.SABIModule)
@@ -44,6 +48,14 @@ file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER core_sources EXCLUDE REGEX "/src/python/")
 add_library(tilewright_core STATIC ${core_sources})
 target_link_libraries(tilewright_core PUBLIC tilewright_settings Threads::Threads ${CMAKE_DL_LIBS})
+
+if(CMAKE_BUILD_TYPE STREQUAL "Release")
+  list(FILTER core_sources INCLUDE REGEX "${hot_folders}")
+  set_source_files_properties(${core_sources} PROPERTIES COMPILE_OPTIONS -O2)
+  # Other builds go without, so that a missing include shows there.
+  target_precompile_headers(tilewright_core PRIVATE <algorithm> <cmath> <functional> <map> <set> <span> <unordered_map>
+                            src/ir/make.h src/ir/ops.h src/ir/traverse.h)
+endif()
 
 if(TILEWRIGHT_PYTHON)
   add_subdirectory(src/python)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import concurrent.futures
+import functools
 import os
 import shutil
 import subprocess
@@ -82,6 +83,10 @@ class JITKernel(_core.Kernel):
         """The positions in `params` of the outputs, in the order returned."""
         slots = list(self._declared())
         return [slots.index(slot) for slot in self._results()]
+
+    @functools.cached_property
+    def _argument_names(self) -> list[str]:
+        return [name for name, role, *_ in self._parameters() if role == "argument"]
 
     def _declared(self) -> dict[int, KernelParam]:
         return {

@@ -4,7 +4,8 @@ find_package(nanobind CONFIG REQUIRED HINTS "${nanobind_folder}/cmake")
 file(GLOB binding_sources CONFIGURE_DEPENDS *.cpp)
 nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS NOMINSIZE ${binding_sources})
 target_link_libraries(_core PRIVATE tilewright_core)
-target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
+# Hidden visibility does not cover the standard library's templates, which could bind to another module's copies.
+target_link_options(_core PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION tilewright)

@@ -164,8 +164,7 @@ nb::tuple positional(const runtime::Binder& binder, const nb::tuple& leading, co
 nb::object call(CompiledProgram& kernel, const nb::args& objects, const nb::kwargs& keywords) {
   const driver::Mode mode = driver::Mode::from_environment();  // Under the GIL, which also guards `os.environ`.
   Invocation invocation(kernel);
-  invocation.bind(keywords.size() == 0 ? nb::borrow<nb::tuple>(objects)
-                                       : positional(kernel.binder(), objects, keywords));
+  invocation.bind(keywords.empty() ? nb::borrow<nb::tuple>(objects) : positional(kernel.binder(), objects, keywords));
   invocation.run([&](const runtime::Binding& binding, void* stream) { kernel.launch(binding, stream, mode); });
   return invocation.results();
 }

@@ -46,7 +46,7 @@ _MOVED = {
 def _resolve(name: str) -> Any:
     """The module, or the namespace in one, that `name` stands for. None if there is none."""
     if name in _MOVED:
-        return functools.reduce(lambda owner, part: getattr(owner, part, None), _MOVED[name].split(".")[1:], tilewright)
+        return functools.reduce(getattr, _MOVED[name].split(".")[1:], tilewright)
     parent_name, _, child = name.rpartition(".")
     parent = _resolve(parent_name)
     if parent is None or child.startswith("_"):

@@ -89,7 +89,7 @@ def _quantile(times: list[float], share: float) -> float:
     return low + (high - low) * fraction
 
 
-def uses_gpu(device: object = None) -> bool:
+def _uses_gpu(device: object = None) -> bool:
     """Whether torch is working on a real GPU, as opposed to the host that stands in for one."""
     torch = sys.modules.get("torch")
     return torch is not None and str(device) != "cpu" and bool(_core.devices()) and torch.cuda.is_available()
@@ -131,7 +131,7 @@ def do_bench(
 
     with contextlib.ExitStack() as stack:
         clock: _WallClock | _GpuClock = _WallClock()
-        if uses_gpu(device):
+        if _uses_gpu(device):
             cuda = sys.modules["torch"].cuda
             stack.enter_context(cuda.device(device))
             clock = _WallClock(cuda.synchronize) if backend == "wall" else _GpuClock(cache_size)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import tilewright
 from tilewright import _core, _options
 
 __all__ = ["determine_target", "target_is_cuda"]
@@ -11,7 +12,7 @@ def determine_target(target: object = "auto", return_object: bool = False) -> An
     """Either "cpu" or, as in "cuda -arch=sm_90a", CUDA and its architecture. With `return_object`, a `Target`."""
     name = _core.resolve_target(_options.target_text(target))
     text = name if name == "cpu" else f"cuda -arch={name}"
-    return text
+    return tilewright.tvm.target.Target(text) if return_object else text
 
 
 def target_is_cuda(target: object) -> bool:

@@ -57,6 +57,7 @@ class Event:
 class Stream:
     wait_event = wait_stream = synchronize = staticmethod(_always(None))
     query = staticmethod(_always(True))
+    is_capturing = staticmethod(_always(False))
     device = torch.device("cuda", 0)
     device_index = cuda_stream = stream_id = priority = 0
 
@@ -172,6 +173,10 @@ def _redirect_autocast() -> None:
 
 def install() -> None:
     vars(torch.cuda).update(_FUNCTIONS)
+    if accelerator := getattr(torch, "accelerator", None):
+        vars(accelerator).update({name: value for name, value in _FUNCTIONS.items() if hasattr(accelerator, name)})
+        accelerator.current_accelerator = _always(torch.device("cuda"))
+        accelerator.current_device_index, accelerator.set_device_index = _always(0), _set_device
     for name in ("range_push", "range_pop", "range_start", "range_end", "mark"):
         setattr(torch.cuda.nvtx, name, _always(0))
     torch.cuda.profiler.start = torch.cuda.profiler.stop = _always(None)

@@ -108,7 +108,7 @@ _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     Tensor.cuda: _cuda,
     Tensor.cpu: lambda tensor, **keywords: _to(tensor, "cpu", **keywords),
     Tensor.type_as: _to,
-    Tensor.pin_memory: lambda tensor, device=None: tensor.clone(),
+    Tensor.pin_memory: lambda tensor, *device: tensor.clone(),
     torch.device: _device,
 }
 

@@ -1,0 +1,117 @@
+"""`@autotune`, which goes above `@jit`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+from tilewright import _core
+from tilewright._jit import JITImpl
+from tilewright._kernel import JITKernel
+from tilewright.autotuner._inputs import fingerprint
+from tilewright.autotuner._tuner import AutoTuner, Config, _identify
+
+_Configs = Iterable[Config] | Callable[..., Iterable[Config]]
+_RUN_SETTINGS = ("early_stop", "early_stop_factor")
+
+
+class _TunedFunction:
+    """Tunes on the first call with each set of arguments, and otherwise behaves as the jitted function does."""
+
+    def __init__(self, jitted: JITImpl, configs: _Configs, ignored: Sequence[str], settings: dict[str, Any]) -> None:
+        functools.update_wrapper(self, jitted.func, updated=())
+        self.jit_impl = jitted
+        self.configs = configs if callable(configs) else list(configs)
+        self._ignored = ignored
+        self._run_settings = {name: value for name, value in settings.items() if name in _RUN_SETTINGS}
+        self._profile_settings = {name: value for name, value in settings.items() if name not in _RUN_SETTINGS}
+        self._kernels: dict[Hashable, JITKernel | None] = {}
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        named = self._named(arguments, keywords)
+        kernel = self._best_kernel(arguments, keywords, named)
+        if kernel is None:
+            return self.jit_impl(*arguments, **keywords)
+        if self.jit_impl.mode == "lazy":
+            return kernel
+        return kernel(*self._run_time_arguments(kernel, named))
+
+    def compile(self, *arguments: Any, **keywords: Any) -> JITKernel:
+        """The best kernel for these arguments, without running it."""
+        kernel = self._best_kernel(arguments, keywords, self._named(arguments, keywords))
+        return self.jit_impl.compile(*arguments, **keywords) if kernel is None else kernel
+
+    def get_kernel_source(self, *arguments: Any, **keywords: Any) -> str:
+        return self.compile(*arguments, **keywords).get_kernel_source()
+
+    def get_tir(self, *arguments: Any, **keywords: Any) -> Any:
+        return self.compile(*arguments, **keywords).prim_func
+
+    def _named(self, arguments: Sequence[Any], keywords: dict[str, Any]) -> dict[str, Any]:
+        """Keywords may name `T.const` sizes, which are not in the signature."""
+        return {**self.jit_impl.signature.bind_partial(*arguments).arguments, **keywords}
+
+    def _run_time_arguments(self, kernel: JITKernel, named: dict[str, Any]) -> list[Any]:
+        parameters = self.jit_impl.signature.parameters
+        defaults = {name: found.default for name, found in parameters.items() if found.default is not found.empty}
+        values = {**defaults, **named}
+        return [values[name] for name in kernel._argument_names if name in values]
+
+    def _best_kernel(
+        self, arguments: Sequence[Any], keywords: dict[str, Any], named: dict[str, Any]
+    ) -> JITKernel | None:
+        """None if the caller chose a tuned argument, and so wants no tuning."""
+        key = fingerprint({name: value for name, value in named.items() if name not in self._ignored})
+        if key not in self._kernels:
+            configs = list(self.configs(*arguments, **keywords) if callable(self.configs) else self.configs)
+            is_chosen = any(name in named for config in configs for name in config)
+            self._kernels[key] = None if is_chosen else self._tune(configs, arguments, keywords, named)
+        return self._kernels[key]
+
+    def _tune(
+        self, configs: list[Config], arguments: Sequence[Any], keywords: dict[str, Any], named: dict[str, Any]
+    ) -> JITKernel:
+        jitted = self.jit_impl
+
+        def own_inputs(kernel: JITKernel) -> list[Any] | None:
+            inputs = [] if jitted.mode == "lazy" else self._run_time_arguments(kernel, named)
+            return inputs if len(inputs) == len(kernel._argument_names) else None
+
+        tuner = AutoTuner(lambda **config: jitted.get_tir(*arguments, **keywords, **config), configs)
+        tuner.set_compile_args(
+            jitted.out_idx, jitted.target, pass_configs=jitted.pass_configs, compile_flags=jitted.compile_flags
+        )
+        tuner.set_profile_args(**{"timeout": 100, **self._profile_settings})
+        tuner._subject = (_identify(jitted.func), fingerprint(named))
+        tuner._inputs_for = own_inputs
+        return tuner.run(**self._run_settings).kernel
+
+
+def autotune(
+    *, configs: _Configs, do_not_specialize: Sequence[str] | None = None, **settings: Any
+) -> Callable[[JITImpl], _TunedFunction]:
+    """Try each configuration of a jitted function, and keep the fastest. One that fails is reported and skipped.
+
+    Args:
+        configs: Dictionaries of keywords for the function, or a function of the call's arguments that gives them.
+        do_not_specialize: Arguments whose changes do not call for tuning again.
+        warmup: Runs before timing each configuration; on the CPU, milliseconds.
+        rep: Runs to time; on the CPU, milliseconds.
+        timeout: A configuration whose first run takes more seconds is skipped.
+        ref_prog: A function of the inputs that gives the right outputs. Without it nothing is checked.
+        rtol, atol, max_mismatched_ratio: How close to `ref_prog` a result must be.
+        manual_check_prog: A function of the kernel's outputs and the reference's, that raises if they differ.
+        skip_check: Only time `ref_prog`.
+        supply_prog: A function of the kernel's input `params` that makes inputs.
+        supply_type: What inputs hold if they come from neither that, `set_autotune_inputs` nor an eager call.
+        cache_input_tensors: Use the same inputs for every configuration.
+        early_stop, early_stop_factor: Stop timing a configuration that is this many times slower than the best.
+    """
+
+    def decorate(jitted: JITImpl) -> _TunedFunction:
+        if not isinstance(jitted, JITImpl):
+            raise _core.CompileError("error: @autotune needs a jitted function\n   = hint: put @jit below it")
+        return _TunedFunction(jitted, configs, do_not_specialize or (), settings)
+
+    return decorate

@@ -1,0 +1,46 @@
+"""The inputs that configurations are tried on."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import copy
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any
+
+from tilewright import _frameworks
+
+_inputs: contextvars.ContextVar[list[Any] | None] = contextvars.ContextVar("autotune_inputs", default=None)
+
+
+@contextlib.contextmanager
+def set_autotune_inputs(*inputs: Any) -> Iterator[None]:
+    """Inside this block, tune on copies of these arguments, given one by one or as a list, and not on random ones."""
+    token = _inputs.set(list(inputs[0] if len(inputs) == 1 and isinstance(inputs[0], list | tuple) else inputs))
+    try:
+        yield
+    finally:
+        _inputs.reset(token)
+
+
+def get_autotune_inputs() -> list[Any] | None:
+    """What the innermost `set_autotune_inputs` was given."""
+    return _inputs.get()
+
+
+def scratch_copy(value: Any) -> Any:
+    """Trials run many times, and must not write to the caller's tensors."""
+    kind = _frameworks.kind_of(type(value))
+    return copy.deepcopy(value.detach() if kind == "torch" else value) if kind else value
+
+
+def fingerprint(value: Any) -> Hashable:
+    """What of an argument can change the best configuration: its value, or a tensor's type, shape and place."""
+    if _frameworks.kind_of(type(value)):
+        strides = value.stride() if hasattr(value, "stride") else getattr(value, "strides", None)
+        return str(value.dtype), tuple(value.shape), strides, str(_frameworks.device_of([value]))
+    if isinstance(value, Mapping):
+        return tuple(sorted(((str(name), fingerprint(item)) for name, item in value.items()), key=lambda pair: pair[0]))
+    if isinstance(value, list | tuple):
+        return tuple(map(fingerprint, value))
+    return (type(value).__name__, value) if isinstance(value, Hashable) else repr(value)

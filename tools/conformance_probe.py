@@ -1,0 +1,120 @@
+"""Runs one program for conformance.py, and appends what happens to a file of JSON lines."""
+
+from __future__ import annotations
+
+import json
+import re
+import runpy
+import sys
+import traceback
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+import tilewright
+
+_OUR_NAMES = re.compile(r"\b(tilelang|tilewright|tvm)\b", re.IGNORECASE)
+_REFUSALS = (tilewright.CompileError, tilewright.ArgumentError, tilewright.CheckError)
+
+
+def classify(error: BaseException) -> str:
+    if isinstance(error, _REFUSALS):
+        return "refused"
+    if isinstance(error, ImportError | AttributeError) and _OUR_NAMES.search(f"{error} {getattr(error, 'name', '')}"):
+        return "refused"
+    is_in_triton = any("/triton/" in frame.filename for frame in traceback.extract_tb(error.__traceback__))
+    if isinstance(error, ImportError) or (is_in_triton and not tilewright._core.devices()):
+        return "missing package"
+    return "wrong" if isinstance(error, AssertionError | pytest.fail.Exception) else "crashed"
+
+
+class Recorder:
+    """It is also the pytest plugin."""
+
+    def __init__(self, log: Path, ignores_checks: bool) -> None:
+        self._log = log
+        self._ignores_checks = ignores_checks
+
+    def record(self, outcome: str, **details: str) -> None:
+        with self._log.open("a") as file:
+            file.write(json.dumps({"outcome": outcome, **details}) + "\n")
+
+    def record_error(self, error: BaseException, where: str) -> None:
+        while isinstance(error, pytest.Collector.CollectError) and error.__cause__ is not None:
+            error = error.__cause__
+        outcome = classify(error)
+        if not (outcome == "wrong" and self._ignores_checks):
+            self.record(outcome, where=where, cause=f"{type(error).__name__}: {error}"[:2000])
+
+    def pytest_exception_interact(self, node: Any, call: Any) -> None:
+        self.record_error(call.excinfo.value, node.name)
+
+    def pytest_runtest_logreport(self, report: Any) -> None:
+        if report.when == "call" and report.passed:
+            self.record("test")
+
+
+def watch_kernels(recorder: Recorder, wants_cubins: bool) -> None:
+    kernel_class: Any = tilewright.JITKernel
+    initialize = kernel_class.__init__
+
+    def watched(kernel: Any, *arguments: Any, **keywords: Any) -> None:
+        initialize(kernel, *arguments, **keywords)
+        if wants_cubins:
+            kernel.get_cubin()
+        recorder.record("kernel")
+
+    kernel_class.__init__ = watched
+
+
+def skip_launches() -> None:
+    """Calls still check their arguments and allocate. Comparisons pass, so that later kernels are reached."""
+    import torch
+
+    def call(kernel: Any, *arguments: Any) -> Any:
+        outputs = kernel._allocate(arguments)
+        for output in outputs if isinstance(outputs, list) else [outputs]:
+            if isinstance(output, torch.Tensor):
+                output.untyped_storage().fill_(0)
+        return outputs
+
+    def bench_once(fn: Any, *arguments: Any, quantiles: Any = None, **keywords: Any) -> Any:
+        fn()
+        return [1.0] * len(quantiles) if quantiles and len(quantiles) > 1 else 1.0
+
+    def first_configurations(tuner: Any) -> Iterator[Any]:
+        yield from list(configurations(tuner))[:4]
+
+    package: Any = tilewright
+    package.JITKernel.__call__ = call
+    package.profiler.do_bench = package.profiler.bench.do_bench = bench_once
+    package.Profiler.assert_allclose = package.Profiler.manual_assert_close = lambda *arguments, **keywords: None
+    package.Profiler.do_bench = lambda *arguments, **keywords: bench_once(lambda: None, **keywords)
+    configurations = package.autotuner.AutoTuner._configurations
+    package.autotuner.AutoTuner._configurations = first_configurations
+    torch.allclose = torch.testing.assert_close = lambda *arguments, **keywords: True
+    for module in (package.utils, package.utils.tensor, package.testing):
+        module.torch_assert_close = torch.allclose
+
+
+def main(mode: str, log: str, program: str) -> int:
+    recorder = Recorder(Path(log), ignores_checks=mode == "compile-only")
+    watch_kernels(recorder, wants_cubins=mode != "run")
+    if mode == "compile-only":
+        skip_launches()
+    sys.argv, sys.path[0] = [program], str(Path(program).parent)
+    if Path(program).name.startswith("test_"):
+        status = pytest.main([program, "--quiet", "--tb=short", "-p", "no:cacheprovider"], [recorder])
+        return int(status) if status in (pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR) else 0
+    try:
+        runpy.run_path(program, run_name="__main__")
+    except Exception as error:
+        traceback.print_exc()
+        recorder.record_error(error, "the script")
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
