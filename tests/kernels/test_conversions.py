@@ -53,6 +53,8 @@ def narrowed(values, dtype, mode="rn"):
 
 
 def converted(values, source, result):
+    if result == source:
+        return values
     if result == "bool":
         return (values != 0).astype(WIDE)
     if result in NARROW:

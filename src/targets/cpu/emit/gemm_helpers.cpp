@@ -21,10 +21,11 @@ const std::string_view gemm_helpers = R"c(
 #define tw_panel_vectors 2
 #endif
 
-#if defined(__clang__)
-#define tw_shuffle(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#if defined(__clang__) || __GNUC__ >= 12
+#define tw_shuffle __builtin_shufflevector
 #else
-#define tw_shuffle(a, b, ...) __builtin_shuffle(a, b, (__typeof__(a < b)){__VA_ARGS__})
+#define tw_shuffle(a, b, i, j, k, l) \
+  ((__typeof__(a)){(i < 4 ? a : b)[i % 4], (j < 4 ? a : b)[j % 4], (k < 4 ? a : b)[k % 4], (l < 4 ? a : b)[l % 4]})
 #endif
 
 typedef $T tw_vector_@ __attribute__((vector_size(tw_vector_bytes), aligned(1)));
