@@ -41,6 +41,12 @@ Summary stored_in(ir::Type type, Summary value, bool is_exact) {
   return value;
 }
 
+// Long strides are round numbers, and the multipliers of hashes and random generators are not.
+bool is_likely_stride(int64_t factor, ir::Type type) {
+  const int bits = type == ir::Scalar::int32 ? 12 : 24;
+  return factor <= int64_t{1} << (2 * bits) && factor / power_of_two_in(factor) < int64_t{1} << bits;
+}
+
 bool survives_cast(Interval range, const Expr& cast) {
   const bool is_signed = cast.type().is_signed() && cast.operand(0).type().is_signed();
   return covers(range_of(cast.type()), range) && (is_signed || range.min >= 0);
@@ -211,11 +217,10 @@ Summary Reasoner::summarize(const LinearForm& form) {
   return total;
 }
 
-// A sum of sizes and indices is taken not to overflow, unless its constants are so large that it is
-// more likely a hash than an offset.
+// A sum of sizes and indices is taken not to overflow, unless its constants make it more likely a hash
+// than an offset.
 Summary Reasoner::summarize_machine(const LinearForm& form, ir::Type type, bool& is_exact) {
-  const int64_t largest_stride = int64_t{1} << (type == ir::Scalar::int32 ? 24 : 48);
-  const int64_t largest_offset = largest_stride * 64;
+  const int64_t largest_offset = int64_t{1} << (type == ir::Scalar::int32 ? 30 : 54);
   Summary total = of_constant(form.constant);
   Interval fixed_part = total.range;
   bool is_offset = is_index(type);
@@ -224,7 +229,7 @@ Summary Reasoner::summarize_machine(const LinearForm& form, ir::Type type, bool&
     total = sum_of(total, part);
     if (part.origin == Origin::fixed) {
       fixed_part = fixed_part + part.range;
-    } else if (magnitude(term.coefficient) > largest_stride) {
+    } else if (!is_likely_stride(magnitude(term.coefficient), type)) {
       is_offset = false;
     }
   }

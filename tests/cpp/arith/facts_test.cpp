@@ -170,7 +170,7 @@ TEST(Overflow, IsNotAssumedAwayForDataOrHashes) {
   EXPECT_EQ(simplified("d * 3 % 3"), "d * 3 % 3");
   EXPECT_EQ(simplified("u < u + 1"), "u < u + 1");
   EXPECT_EQ(simplified("0 <= x * 1103515245"), "0 <= x * 1103515245");
-  EXPECT_EQ(simplified("0 <= b * 1103515245", "for b in 0..n:"), "0 <= b * 1103515245");
+  EXPECT_EQ(simplified("0 <= b * 48271", "for b in 0..n:"), "0 <= b * 48271");
   EXPECT_EQ(simplified("d < d + 1", "if d < 100:"), "true");
 }
 
