@@ -16,6 +16,11 @@ using ir::Scalar;
 
 bool is_equality(ExprKind kind) { return kind == ExprKind::equal || kind == ExprKind::not_equal; }
 
+void collect_chain(const Expr& condition, ExprKind kind, std::vector<Expr>& parts) {
+  if (!condition.is(kind)) return parts.push_back(condition);
+  for (const Expr& operand : condition->operands) collect_chain(operand, kind, parts);
+}
+
 }  // namespace
 
 Expr negation(const Expr& condition) {
@@ -58,18 +63,44 @@ Expr Reasoner::simplify_condition(const Expr& condition) {
   return definition->operands.empty() ? definition : result;
 }
 
+// Each part of a chain of `and`s or of `or`s is simplified knowing that those before it did not decide.
 Expr Reasoner::simplify_connective(const Expr& condition) {
   const bool is_and = condition.is(ExprKind::logical_and);
-  const auto undecided = [&](const Expr& side) { return is_and ? side : negation(side); };
-  const Expr left = simplify(condition.operand(0));
-  if (ir::is_constant(left, is_and ? 0 : 1)) return left;
-  const Expr right = simplify_given(undecided(left), condition.operand(1));
-  // The left side may be what makes the right side's loads safe.
-  if (!left.is(ExprKind::constant) && !right.is(ExprKind::constant) && !right->reads_memory &&
-      ir::is_constant(simplify_given(undecided(right), left), is_and ? 1 : 0)) {
-    return right;
+  const auto undecided = [&](const Expr& part) { return is_and ? part : negation(part); };
+  std::vector<Expr> parts;
+  collect_chain(condition, condition->kind, parts);
+
+  Reasoner inner = *this;
+  std::vector<Expr> kept;
+  size_t droppable = 0;  // Earlier parts may be what makes a load safe.
+  for (size_t index = 0; index < parts.size(); ++index) {
+    const Expr part = inner.simplify(parts[index]);
+    if (part.is(ExprKind::constant)) {
+      if ((part->integer != 0) != is_and) return part;
+      continue;
+    }
+    if (part->reads_memory) droppable = kept.size() + 1;
+    for (size_t earlier = kept.size(); earlier-- > droppable;) {
+      if (implies(undecided(part), undecided(kept[earlier])))
+        kept.erase(kept.begin() + static_cast<ptrdiff_t>(earlier));
+    }
+    kept.push_back(part);
+    if (index + 1 < parts.size()) inner.learn(undecided(part));
   }
-  return ir::binary(condition->kind, left, right);
+  Expr result = ir::boolean(is_and);
+  for (const Expr& part : kept) result = ir::binary(condition->kind, result, part);
+  return result;
+}
+
+// By ranges alone, as x + 3 < n implies x < n.
+bool Reasoner::implies(const Expr& premise, const Expr& conclusion) {
+  const auto margin = [&](const Expr& inequality) {
+    const bool is_inequality = inequality.is(ExprKind::less) || inequality.is(ExprKind::less_equal);
+    return is_inequality ? margin_of(inequality->kind, inequality.operand(0), inequality.operand(1)) : std::nullopt;
+  };
+  const auto given = margin(premise);
+  auto excess = margin(conclusion);
+  return given && excess && add_scaled(*excess, *given, -1) && summarize(*excess).range.min >= 0;
 }
 
 std::optional<LinearForm> Reasoner::margin_of(ExprKind kind, const Expr& left, const Expr& right) {
@@ -157,13 +188,10 @@ Expr Reasoner::write_inequality(LinearForm margin, const Sides& original, ir::Ty
   // The terms are multiples of `step`, so t + c >= 0 is also t + c + step > 0. Whichever reads better is written.
   const bool has_right = std::ranges::any_of(margin.terms, [](const Term& term) { return term.coefficient > 0; });
   const bool has_left = std::ranges::any_of(margin.terms, [](const Term& term) { return term.coefficient < 0; });
-  if (!has_right || margin.constant == -step) {
-    margin.constant += step;
-  } else if (has_left && step == 1 && margin.constant != 0) {
-    ++margin.constant;
-  } else {
+  if (has_right && (has_left ? margin.constant == 0 : margin.constant != -step)) {
     return write_comparison(ExprKind::less_equal, margin, original, type);
   }
+  margin.constant += step;
   return write_comparison(ExprKind::less, margin, original, type);
 }
 

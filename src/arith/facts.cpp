@@ -85,7 +85,7 @@ void Facts::step_over(const ir::Op& op) {
 }
 
 Expr Facts::simplify(const Expr& value) const { return state_->reasoner().simplify(value); }
-Expr Facts::expand(const Expr& value) const { return state_->reasoner().expand(value); }
+Expr Facts::expand(const Expr& value) const { return state_->reasoner().expand(value, &Fact::expansion); }
 bool Facts::prove(const Expr& condition) const { return ir::is_constant(simplify(condition), 1); }
 
 Interval Facts::range(const Expr& value) const {

@@ -25,8 +25,10 @@ using Inequality = std::shared_ptr<const LinearForm>;
 
 struct Fact {
   Summary summary;                       // The origin counts only for variables.
-  ir::Expr definition;                   // Of a bound variable. It reads no memory, and names no variable that has one.
-  std::vector<Inequality> inequalities;  // Those that mention this atom beside others.
+  std::vector<Inequality> inequalities;  // Those that bound this atom by others.
+  // What a bound variable stands for, if that reads no memory.
+  ir::Expr expansion;   // With no bound variable left in it.
+  ir::Expr definition;  // For the simplifier, if it is cheap to look through. No variable in it has one.
 };
 
 class Knowledge {

@@ -9,6 +9,17 @@ namespace tilewright::arith {
 using ir::Expr;
 using ir::ExprKind;
 
+namespace {
+
+// Simplifying such a node runs the prover, which is too slow to do at every use of a variable.
+bool takes_proofs(const Expr& node) {
+  const bool divides = node->kind >= ExprKind::floor_divide && node->kind <= ExprKind::truncate_modulo;
+  return (divides && !node.operand(1).is(ExprKind::constant)) || node.is(ExprKind::minimum) ||
+         node.is(ExprKind::maximum) || node.is(ExprKind::select);
+}
+
+}  // namespace
+
 void Reasoner::learn_variable(const Expr& variable, Summary summary) { known_.set(variable, {summary}); }
 
 void Reasoner::learn_index(const Expr& variable, const Expr& extent) {
@@ -22,24 +33,45 @@ void Reasoner::learn_index(const Expr& variable, const Expr& extent) {
 }
 
 void Reasoner::learn_value(const Expr& variable, const Expr& value) {
-  // A chain of definitions that each use the last twice would otherwise double at every step.
-  constexpr int costliest_definition = 48;
+  // A chain of variables that each use the last twice would otherwise double at every step.
+  constexpr int costliest_definition = 32;
+  constexpr int costliest_expansion = 256;
   if (!is_countable(variable.type())) return;
   const Expr simplified = simplify(value);
   Fact fact{summarize(simplified)};
-  if (!simplified->reads_memory) {
-    const Expr definition = has_definitions(simplified) ? simplify(expand(simplified)) : simplified;
-    if (cost(definition) <= costliest_definition) fact.definition = definition;
-    fact.summary.range = intersect(fact.summary.range, summarize(definition).range);
-    if (fact.summary.range.min < 0 && is_at_least(definition, 0))
-      fact.summary.range = intersect(fact.summary.range, {0});
+  if (simplified->reads_memory) {
+    known_.set(variable, std::move(fact));
+    if (!simplified.is(ExprKind::minimum) && !simplified.is(ExprKind::maximum)) return;
+    for (const Expr& limit : simplified->operands) {
+      learn(simplified.is(ExprKind::minimum) ? variable <= limit : limit <= variable);
+    }
+    return;
   }
-  const bool is_defined = fact.definition.defined();
+
+  const Expr definition = has_definitions(simplified) ? simplify(expand(simplified)) : simplified;
+  const bool is_cheap = cost(definition) <= costliest_definition &&
+                        !ir::any_node(definition, [](const Expr& node) { return takes_proofs(node); });
+  if (is_cheap) fact.definition = definition;
+  if (Expr full = expand(definition, &Fact::expansion); cost(full) <= costliest_expansion) fact.expansion = full;
+  Interval& range = fact.summary.range;
+  range = intersect(range, summarize(definition).range);
+  if (range.min < 0 && is_at_least(definition, 0)) range = intersect(range, {0});
   known_.set(variable, std::move(fact));
-  if (is_defined || (!simplified.is(ExprKind::minimum) && !simplified.is(ExprKind::maximum))) return;
-  for (const Expr& limit : simplified->operands) {
-    learn(simplified.is(ExprKind::minimum) ? variable <= limit : limit <= variable);
+  if (!is_cheap && is_index(variable.type())) learn_equality(variable, definition);
+}
+
+// Lets the prover, and it alone, look through the variable.
+void Reasoner::learn_equality(const Expr& variable, const Expr& value) {
+  auto difference = mathematical(exact_form(value));
+  if (!difference || !add_term(*difference, variable, -1)) return;
+  Fact fact = known_.get(variable);
+  for (const int64_t sign : {1, -1}) {
+    LinearForm inequality;
+    if (add_scaled(inequality, *difference, sign)) {
+      fact.inequalities.push_back(std::make_shared<const LinearForm>(std::move(inequality)));
+    }
   }
+  known_.set(variable, std::move(fact));
 }
 
 void Reasoner::learn(const Expr& condition) {

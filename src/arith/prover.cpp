@@ -53,6 +53,7 @@ class ProofSearch {
       if (by_learnt_bounds(goal, term, depth) || by_structure(goal, term, depth)) return true;
       const int64_t least = reasoner_.summarize(term).range.min;
       if (least == no_minimum || !add_scaled(goal, {{{term.atom, -term.coefficient}}, least})) return false;
+      if (reasoner_.summarize(goal).range.max < 0) return false;
     }
     return false;
   }
@@ -85,13 +86,25 @@ class ProofSearch {
            add_scaled(rest, bound, -(magnitude(term.coefficient) / common)) && prove(std::move(rest), depth + 1);
   }
 
+  // A bound that trades the term for one further in, and cancels nothing else, leads away from a proof.
+  static bool is_promising(const LinearForm& bound, const LinearForm& goal, const Term& term) {
+    bool is_innermost = true;
+    for (const Term& other : bound.terms) {
+      if (ir::same(other.atom, term.atom)) continue;
+      if (coefficient_of(goal, other.atom) != 0) return true;
+      is_innermost = is_innermost && is_further_in(term, other);
+    }
+    return is_innermost;
+  }
+
   bool by_learnt_bounds(const LinearForm& goal, const Term& term, int depth) {
     const Fact* fact = reasoner_.known_.find(term.atom);
     if (fact == nullptr) return false;
     // The latest is the likeliest to have been written for this goal.
     for (size_t index = fact->inequalities.size(); index-- > 0 && budget_ > 0;) {
       const LinearForm* bound = fact->inequalities[index].get();
-      if (std::ranges::find(in_use_, bound) != in_use_.end()) continue;
+      if (std::ranges::find(in_use_, bound) != in_use_.end() || (depth > 0 && !is_promising(*bound, goal, term)))
+        continue;
       in_use_.push_back(bound);
       const bool is_proven = eliminate(goal, term, *bound, depth);
       in_use_.pop_back();

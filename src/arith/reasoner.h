@@ -38,7 +38,8 @@ class Reasoner {
 
   // simplify.cpp
   ir::Expr simplify(const ir::Expr& value);
-  ir::Expr expand(const ir::Expr& value) const;
+  // With each variable that has this member of its Fact replaced by it.
+  ir::Expr expand(const ir::Expr& value, ir::Expr Fact::* meaning = &Fact::definition) const;
 
   // summaries.cpp
   Summary summarize(const ir::Expr& value);
@@ -111,6 +112,7 @@ class Reasoner {
   ir::Expr write_inequality(LinearForm margin, const Sides& original, ir::Type type);
   ir::Expr write_comparison(ir::ExprKind kind, const LinearForm& margin, const Sides& original, ir::Type type);
   std::optional<LinearForm> margin_of(ir::ExprKind kind, const ir::Expr& left, const ir::Expr& right);
+  bool implies(const ir::Expr& premise, const ir::Expr& conclusion);
   std::optional<bool> decide_equality(const LinearForm& difference);
 
   // prover.cpp
@@ -122,11 +124,14 @@ class Reasoner {
   // learn.cpp
   void learn_comparison(const ir::Expr& condition);
   void learn_non_negative(const LinearForm& form);
+  void learn_equality(const ir::Expr& variable, const ir::Expr& value);
   void learn_ranges(const LinearForm& inequality);
   void learn_range(const ir::Expr& atom, Interval range);
   void learn_divisor(const LinearForm& form, int64_t divisor);
 
   Knowledge known_;
+  // Summarizing a division by a variable may take a proof, so each is done once.
+  std::vector<std::pair<ir::Expr, Summary>> divisions_;
   bool is_checking_divisor_ = false;  // That check runs the prover, which must not come back to it.
 };
 

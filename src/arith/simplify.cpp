@@ -91,10 +91,10 @@ Expr Reasoner::simplify_given(const Expr& condition, const Expr& value) {
   return inner.simplify(value);
 }
 
-Expr Reasoner::expand(const Expr& value) const {
+Expr Reasoner::expand(const Expr& value, Expr Fact::* meaning) const {
   return ir::rewrite(value, [&](const Expr& node) {
     const Fact* fact = node.is(ExprKind::variable) ? known_.find(node) : nullptr;
-    return fact != nullptr && fact->definition.defined() ? fact->definition : node;
+    return fact != nullptr && (fact->*meaning).defined() ? fact->*meaning : node;
   });
 }
 

@@ -149,7 +149,15 @@ Summary Reasoner::summarize_node(const Expr& value) {
     case ExprKind::floor_divide:
     case ExprKind::floor_modulo:
     case ExprKind::truncate_divide:
-    case ExprKind::truncate_modulo: return summarize_division(value);
+    case ExprKind::truncate_modulo: {
+      if (value.operand(1).is(ExprKind::constant)) return summarize_division(value);
+      for (const auto& [division, summary] : divisions_) {
+        if (ir::same(division, value)) return summary;
+      }
+      const Summary summary = summarize_division(value);
+      if (!is_checking_divisor_) divisions_.emplace_back(value, summary);
+      return summary;
+    }
     case ExprKind::minimum:
     case ExprKind::maximum: {
       const Summary left = operand(0);

@@ -68,6 +68,13 @@ bool has_private_writes(const Lanes& lanes, const Op& loop) {
   });
 }
 
+// Whether `drain` writes out just what `fill` has put in a stage, so that the value can go straight there.
+bool passes_on(const Op& fill, const Op& drain) {
+  if (!fill.is(ops::store) || drain.regions.empty()) return false;
+  const ir::Region& stage = fill.regions[0];
+  return ir::same(drain.operands[0], ir::load(stage.buffer, stage.starts, fill.operands[0].type()));
+}
+
 class Vectorizer {
  public:
   Vectorizer(Memory& memory, const Op& loop) : memory_(memory), loop_(loop), is_async_(loop.attributes.flag("async")) {}
@@ -130,6 +137,10 @@ class Vectorizer {
     const Lanes staged(memory_, lanes.outside, lanes.index, lanes.count, std::move(lanes.body), loop_.span);
     auto pairs = in_pairs(staged);
     has_gained_ = has_gained_ || pairs || memory_.stage_count() > stages;
+    if (pairs && pairs->size() == 1 && after.size() == 1 && passes_on(pairs->front(), after.front())) {
+      after.front().operands[0] = pairs->front().operands[0];
+      pairs->clear();
+    }
     ir::append(result, pairs ? std::move(*pairs) : Block{staged.scalar_loop()});
     ir::append(result, std::move(after));
   }

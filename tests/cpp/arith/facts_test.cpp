@@ -134,6 +134,8 @@ TEST(Prover, UsesLoopsBranchesAndAssumptions) {
   EXPECT_EQ(simplified("b < m", "assume (n <= m)\nfor b in 0..min(n, x):"), "true");
   EXPECT_EQ(simplified("0 <= x % n and x % n < n", "assume (n > 0)"), "true");
   EXPECT_EQ(simplified("0 <= b // n", "for b in 0..n * m:"), "true");
+  EXPECT_EQ(simplified("b * 64 < n", "let seen = min(x + 64, n)\nlet trips = (seen + 63) // 64\nfor b in 0..trips:"),
+            "true");
   EXPECT_EQ(simplified("tx // 128", "team {first=128, count=128}:"), "1");
   EXPECT_EQ(simplified("x < n", "if x >= n: exit"), "true");
 }
