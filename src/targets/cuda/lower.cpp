@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ir/make.h"
 #include "passes/passes.h"
 #include "targets/cuda/passes/pass_list.h"
 #include "targets/cuda/passes/walk.h"
@@ -27,6 +28,8 @@ std::vector<passes::Pass> pipeline(Plan& plan) {
 
       // Instructions. Their choice fixes the first layouts.
       own("order_blocks", order_blocks),
+      own("defer_scales", defer_scales),
+      own("confine_masks", confine_masks),                        // A mask with no scale left costs inner tiles nothing.
       own("stage_accumulator_stores", stage_accumulator_stores),
       own("expand_tile_statements", expand_tile_statements),
       own("place_fragments", place_fragments),                    // Before products claim their operands.
@@ -34,11 +37,15 @@ std::vector<passes::Pass> pipeline(Plan& plan) {
       own("choose_storage", choose_storage),                      // TMA's boxes follow from it.
 
       // The schedule, on whole tiles.
+      own("make_persistent", make_persistent),
+      own("rotate_loops", rotate_loops),
+      {"simplify", passes::simplify},
       own("place_gemm_waits", place_gemm_waits),                  // A ring's slot is released after its wait.
       own("specialize_warps", specialize_warps),
       own("select_copies", select_copies),
       own("bound_parallel_loops", bound_parallel_loops),
       own("pipeline_loops", pipeline_loops),                      // Takes the loads that TMA could not.
+      own("launch_dependently", launch_dependently),
 
       own("fold_fragment_views", fold_fragment_views),
       own("assign_layouts", assign_layouts),
@@ -62,7 +69,7 @@ std::vector<passes::Pass> pipeline(Plan& plan) {
 }
 
 // Optimisations that cost shared memory, in the order in which they are given up for lack of it.
-constexpr std::array expendable{"staged_stores", "warp_specialization"};
+constexpr std::array expendable{"persistence", "staged_stores", "warp_specialization"};
 
 // `program` has no kernels of its own by now.
 ir::Kernel lower_kernel(const ir::Kernel& source, ir::Program& program, const Target& target,
@@ -95,6 +102,7 @@ ir::Program lower(ir::Program program, const Target& target, Variant variant, co
     program.tensor_alignment = layout::chunk_bytes;
     program.requirements = alignment_requirements(program);
   }
+  if (!program.processor_count.defined()) program.processor_count = ir::variable("processors");
   std::vector<ir::Kernel> kernels = std::exchange(program.kernels, {});
   for (ir::Kernel& kernel : kernels) kernel = lower_kernel(kernel, program, target, observer);
   program.kernels = std::move(kernels);

@@ -48,14 +48,6 @@ Findings study(ir::Kernel& kernel, const ir::Program& program) {
   return findings;
 }
 
-// Defines the source's index in `prologue`, with the promise that the simplifier could not derive.
-void redefine(const ir::Expr& index, const ir::Expr& value, const ir::Expr& extent, ir::Block& prologue,
-              const ir::Span& span) {
-  prologue.push_back(ir::make_let(index, ir::cast(index.type(), value), span));
-  prologue.emplace_back(ir::ops::assume, std::vector<ir::Region>{}, Indices{0 <= index && index < extent},
-                        ir::Attributes{}, span);
-}
-
 ir::Block walk_in_bands(ir::Kernel& kernel, int64_t band, size_t banded_axis) {
   const ir::Span& span = kernel.span;
   const std::array source{kernel.block_index[0], kernel.block_index[1]};
@@ -74,15 +66,15 @@ ir::Block walk_in_bands(ir::Kernel& kernel, int64_t band, size_t banded_axis) {
   const ir::Expr first = name("band_start", rank / (length * band) * band);
   const ir::Expr within = name("within_band", rank % (length * band));
   const ir::Expr height = name("band_height", ir::maximum(ir::minimum(breadth - first, band), 1));
-  redefine(source[banded_axis], first + within % height, breadth, prologue, span);
-  redefine(source[1 - banded_axis], within / height, length, prologue, span);
+  define_index(source[banded_axis], first + within % height, breadth, prologue, span);
+  define_index(source[1 - banded_axis], within / height, length, prologue, span);
   return prologue;
 }
 
 ir::Block reverse_columns(ir::Kernel& kernel) {
   const ir::Expr source = std::exchange(kernel.block_index[0], ir::variable("block_x"));
   ir::Block prologue;
-  redefine(source, kernel.grid[0] - 1 - kernel.block_index[0], kernel.grid[0], prologue, kernel.span);
+  define_index(source, kernel.grid[0] - 1 - kernel.block_index[0], kernel.grid[0], prologue, kernel.span);
   return prologue;
 }
 

@@ -11,6 +11,8 @@ using PassSignature = void(ir::Kernel& kernel, const ir::Program& program, Plan&
 // Instructions.
 PassSignature read_annotations;
 PassSignature order_blocks;
+PassSignature defer_scales;
+PassSignature confine_masks;
 PassSignature stage_accumulator_stores;
 PassSignature expand_tile_statements;
 PassSignature place_fragments;
@@ -18,10 +20,13 @@ PassSignature select_gemms;
 PassSignature choose_storage;
 
 // The schedule.
+PassSignature make_persistent;
+PassSignature rotate_loops;
 PassSignature place_gemm_waits;
 PassSignature specialize_warps;
 PassSignature select_copies;
 PassSignature pipeline_loops;
+PassSignature launch_dependently;
 
 // Layouts.
 PassSignature bound_parallel_loops;

@@ -13,7 +13,7 @@ namespace {
 
 // The hardware orders products into one accumulator.
 bool must_wait(const ir::Op& product, const ir::Op& next) {
-  if (!next.blocks.empty() && !next.is(ir::ops::parallel)) return true;
+  if (!next.blocks.empty() && !next.is(ir::ops::parallel) && !next.attributes.flag("confines_mask")) return true;
   passes::Effects effects = passes::effects_of(product);
   if (next.is(planned::group_gemm) && next.regions[2].buffer == product.regions[2].buffer) {
     effects.reads.erase(product.regions[2].buffer);

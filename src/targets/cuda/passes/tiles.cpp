@@ -158,6 +158,12 @@ ir::Block fill_loop(const ir::Region& destination, const ir::Expr& value, const 
   return block;
 }
 
+void define_index(const ir::Expr& index, const ir::Expr& value, const ir::Expr& extent, ir::Block& block,
+                  const ir::Span& span) {
+  block.push_back(ir::make_let(index, ir::cast(index.type(), value), span));
+  block.push_back(ir::Op(ir::ops::assume, {}, {0 <= index && index < extent}, {}, span));
+}
+
 ir::Expr append_shuffle(ir::Block& block, std::string mode, const ir::Expr& value, const ir::Expr& lane,
                         const ir::Span& span) {
   ir::Op shuffle(ir::ops::shuffle, {}, {value, lane, 32, all_lanes()}, {{"mode", std::move(mode)}}, span);

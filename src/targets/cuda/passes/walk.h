@@ -33,6 +33,7 @@ class Edits {
   void insert_after(const ir::Op& op, ir::Block block);
   void insert_first_after(const ir::Op& op, ir::Block block);  // Ahead of what was inserted there so far.
   void remove(const ir::Op& op);
+  bool is_empty() const { return edits_.empty(); }
   void apply(ir::Block& block);
 
  private:
