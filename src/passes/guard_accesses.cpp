@@ -16,6 +16,7 @@
 #include "ir/traverse.h"
 #include "passes/passes.h"
 #include "passes/rewrite_with_facts.h"
+#include "passes/runs.h"
 
 namespace tilewright::passes {
 namespace {
@@ -34,8 +35,8 @@ Expr as_signed(const Expr& index) {
   return ir::cast(type == ir::Scalar::int32 || type.bits() < 32 ? ir::Scalar::int32 : ir::Scalar::int64, index);
 }
 
-Region at_lane(Region place, int lane) {
-  if (lane != 0) place.starts.back() = as_signed(place.starts.back()) + lane;
+Region advanced(Region place, int elements) {
+  if (elements != 0) place.starts.back() = as_signed(place.starts.back()) + elements;
   return place;
 }
 
@@ -48,22 +49,28 @@ Expr is_inside(const Region& place, const Facts& facts) {
   return inside.is(ExprKind::logical_and) ? facts.simplify(inside) : inside;
 }
 
-// The test for an access of several lanes.
+// The test for an access to a run of elements.
 struct Guard {
   Expr all_inside;
-  bool can_straddle = false;  // Some lanes may be inside while others are not.
+  bool can_straddle = false;  // Some elements may be inside while others are not.
 };
 
-Guard guard_for(const Region& place, int lanes, const Facts& facts) {
+Guard guard_for(const Region& place, int count, const Facts& facts) {
   const Expr first = is_inside(place, facts);
-  if (lanes == 1 || place.starts.empty()) return {first};
-  const Expr last = is_inside(at_lane(place, lanes - 1), facts);
+  if (count == 1) return {first};
+  const Expr last = is_inside(advanced(place, count - 1), facts);
   bool is_uniform = ir::same(first, last);
   // A short axis can lie between two ends that are both outside.
-  for (int lane = 1; is_uniform && lane < lanes - 1; ++lane) {
-    is_uniform = ir::same(first, is_inside(at_lane(place, lane), facts));
+  for (int step = 1; is_uniform && step < count - 1; ++step) {
+    is_uniform = ir::same(first, is_inside(advanced(place, step), facts));
   }
   return is_uniform ? Guard{first} : Guard{facts.simplify(first && last), true};
+}
+
+int elements_touched(const Op& access) {
+  const ir::Type element = access.regions[0].buffer->element;
+  if (access.is(ops::async_load)) return static_cast<int>(access.attributes.integer("bytes") * 8 / element.bits());
+  return (access.operands.empty() ? access.results[0] : access.operands[0]).type().lanes / element.lanes;
 }
 
 // An index that reads memory appears three times in a guarded access, so its loads are done once, ahead.
@@ -96,7 +103,7 @@ class Guarder {
 
     Site site{.facts = facts, .span = op.span};
     for (Expr& index : op.regions[0].starts) index = guard_loads(index, site);
-    const Guard guard = guard_place(op.regions[0], lanes_of(op), site);
+    const Guard guard = guard_place(op.regions[0], elements_touched(op), site);
     ir::append(result, std::move(site.before));
     facts = site.facts;
     if (ir::is_constant(guard.all_inside, 1)) return guard_operands(std::move(op), facts, result);
@@ -117,7 +124,7 @@ class Guarder {
                                 .span = span});
     kernel_.buffers.push_back(outcome_);
     const Expr outside =
-        op.is(ops::atomic) ? ir::zero(type) : ir::broadcast(safe_value(op.regions[0].buffer), type.lanes);
+        op.is(ops::atomic) ? ir::zero(type) : repeated(safe_value(op.regions[0].buffer), elements_touched(op));
     result.push_back(ir::make_store(outcome_, {0}, outside, span));
     guard_statement(std::move(op), guard, facts, result);
     result.push_back(ir::make_let(outcome, ir::load(outcome_, {0}, type), span));
@@ -132,13 +139,6 @@ class Guarder {
     Block before;           // The `let`s that have been hoisted.
   };
 
-  static int lanes_of(const Op& op) {
-    if (op.is(ops::async_load)) {
-      return static_cast<int>(op.attributes.integer("bytes") * 8 / op.regions[0].buffer->element.bits());
-    }
-    return (op.operands.empty() ? op.results[0] : op.operands[0]).type().lanes;
-  }
-
   Expr safe_value(const ir::Buffer& buffer) const {
     for (const ir::Buffer& candidate : {buffer, ir::storage_of(buffer)}) {
       const auto found = safe_values_.find(candidate);
@@ -147,17 +147,19 @@ class Guarder {
       }
     }
     // This type has no zero, so it gets what zero bits mean.
-    if (buffer->element == ir::Scalar::float8_e8m0fnu) return ir::real(buffer->element, 0x1p-127);
+    if (const ir::Type type = buffer->element; type.scalar == ir::Scalar::float8_e8m0fnu) {
+      return ir::broadcast(ir::real(type.element(), 0x1p-127), type.lanes);
+    }
     return ir::zero(buffer->element);
   }
 
-  static Guard guard_place(Region& place, int lanes, Site& site) {
-    Guard guard = guard_for(place, lanes, site.facts);
+  static Guard guard_place(Region& place, int count, Site& site) {
+    Guard guard = guard_for(place, count, site.facts);
     if (!guard.all_inside->reads_memory || !site.can_hoist) return guard;
     const size_t known = site.before.size();
     for (Expr& index : place.starts) index = with_loads_named(index, site.before, site.span);
     for (size_t next = known; next < site.before.size(); ++next) site.facts.step_over(site.before[next]);
-    return guard_for(place, lanes, site.facts);
+    return guard_for(place, count, site.facts);
   }
 
   Expr guarded_element(const Region& place, const Facts& facts) const {
@@ -176,12 +178,13 @@ class Guarder {
 
     const ir::Type type = node.type();
     Region place = ir::point(node->buffer, node->operands);
-    const Guard guard = guard_place(place, type.lanes, site);
-    std::vector<Expr> outside(type.lanes, safe_value(place.buffer));
-    for (int lane = 0; guard.can_straddle && lane < type.lanes; ++lane) {
-      outside[lane] = guarded_element(at_lane(place, lane), site.facts);
+    const int count = type.lanes / place.buffer->element.lanes;
+    const Guard guard = guard_place(place, count, site);
+    std::vector<Expr> outside(count, safe_value(place.buffer));
+    for (int step = 0; guard.can_straddle && step < count; ++step) {
+      outside[step] = guarded_element(advanced(place, step), site.facts);
     }
-    return ir::select(guard.all_inside, ir::load(place.buffer, place.starts, type), ir::make_vector(outside));
+    return ir::select(guard.all_inside, ir::load(place.buffer, place.starts, type), joined(outside));
   }
 
   void guard_loads(Op op, const Facts& facts, Block& result) {
@@ -210,25 +213,26 @@ class Guarder {
 
   void guard_statement(Op op, const Guard& guard, const Facts& facts, Block& result) {
     const ir::Span span = op.span;
-    Block by_lane = guard.can_straddle ? lane_by_lane(op, facts) : Block{};
-    if (ir::is_constant(guard.all_inside, 0)) return ir::append(result, std::move(by_lane));
+    Block singly = guard.can_straddle ? one_by_one(op, facts) : Block{};
+    if (ir::is_constant(guard.all_inside, 0)) return ir::append(result, std::move(singly));
     Facts inside = facts;
     inside.assume(guard.all_inside);
-    result.push_back(ir::make_branch(guard.all_inside, performed(std::move(op), inside, 0), std::move(by_lane), span));
+    result.push_back(ir::make_branch(guard.all_inside, performed(std::move(op), inside, 0), std::move(singly), span));
   }
 
-  Block lane_by_lane(const Op& op, const Facts& facts) {
+  Block one_by_one(const Op& op, const Facts& facts) {
     Block block;
     Expr operand;
     if (!op.operands.empty()) {
       operand = ir::variable(op.is(ops::async_load) ? "valid" : "value", op.operands[0].type());
       guard_loads(ir::make_let(operand, op.operands[0], op.span), facts, block);
     }
-    for (int lane = 0; lane < lanes_of(op); ++lane) {
-      const Region place = at_lane(op.regions[0], lane);
+    const ir::Type element = op.regions[0].buffer->element;
+    for (int step = 0; step < elements_touched(op); ++step) {
+      const Region place = advanced(op.regions[0], step);
       const Expr inside = is_inside(place, facts);
       if (op.is(ops::async_load)) {
-        const Region destination = at_lane(op.regions[1], lane);
+        const Region destination = advanced(op.regions[1], step);
         const Expr value = ir::load(place.buffer, place.starts);
         Op move = ir::make_store(destination.buffer, destination.starts, ir::zero(value.type()), op.span);
         guard_loads(std::move(move), facts, block);
@@ -237,9 +241,9 @@ class Guarder {
       }
       Op single = op;
       single.regions[0] = place;
-      if (operand.defined()) single.operands[0] = ir::lane(operand, lane);
-      if (!op.results.empty()) single.results[0] = ir::variable(op.results[0]->name, op.results[0].type().element());
-      ir::append(block, ir::guarded(inside, performed(std::move(single), facts, lane), op.span));
+      if (operand.defined()) single.operands[0] = element_of(operand, element, step);
+      if (!op.results.empty()) single.results[0] = ir::variable(op.results[0]->name, element);
+      ir::append(block, ir::guarded(inside, performed(std::move(single), facts, step * element.lanes), op.span));
     }
     return block;
   }

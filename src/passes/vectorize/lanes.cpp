@@ -36,6 +36,11 @@ void merge_twin_stores(Op& branch) {
 
 }  // namespace
 
+bool is_literal(const Expr& value) {
+  return value.is(ExprKind::constant) ||
+         (value.is(ExprKind::vector) && std::ranges::all_of(value->operands, is_literal));
+}
+
 Memory::Memory(ir::Kernel& kernel, const ir::Program& program)
     : kernel_(kernel), program_(program), read_only_(read_only_tensors(kernel, program)) {
   for (const ir::Parameter& parameter : program.parameters) {

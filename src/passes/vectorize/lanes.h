@@ -11,6 +11,8 @@ namespace tilewright::passes::vectors {
 
 inline constexpr int widest_access_bits = 128;
 
+bool is_literal(const ir::Expr& value);  // A constant, or a vector of them.
+
 // What is known about the kernel's memory.
 class Memory {
  public:

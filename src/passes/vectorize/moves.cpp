@@ -7,6 +7,7 @@
 
 #include "ir/make.h"
 #include "ir/ops.h"
+#include "passes/runs.h"
 #include "passes/vectorize/lanes.h"
 
 namespace tilewright::passes::vectors {
@@ -19,6 +20,7 @@ using ir::Op;
 using ir::Space;
 
 bool has_only_zero_bits(const Expr& value) {
+  if (value.is(ExprKind::vector)) return std::ranges::all_of(value->operands, has_only_zero_bits);
   return value.is(ExprKind::constant) && value->integer == 0 && value->real == 0 && !std::signbit(value->real);
 }
 
@@ -33,23 +35,24 @@ std::optional<Source> source_of(const Expr& value, const Lanes& lanes) {
   if (lanes.count > 1 && lanes.is_invariant(value)) return Source{ir::boolean(false), {}, value};
   if (value.is(ExprKind::load)) return Source{.load = value};
   if (value.is(ExprKind::select) && value.operand(1).is(ExprKind::load) &&
-      lanes.depends_only_on_lane(value.operand(0)) && value.operand(2)->operands.empty() &&
-      lanes.is_invariant(value.operand(2))) {
+      lanes.depends_only_on_lane(value.operand(0)) && value.operand(0).type().lanes == 1 &&
+      !value.operand(2)->reads_memory && lanes.is_invariant(value.operand(2))) {
     return Source{value.operand(0), value.operand(1), value.operand(2)};
   }
   return std::nullopt;
 }
 
 bool append_move(const Op& store, const Lanes& lanes, bool may_be_async, Block& result) {
-  if (!store.is(ir::ops::store) || store.operands[0].type().lanes != 1) return false;
+  if (!store.is(ir::ops::store) || store.operands[0].type() != store.regions[0].buffer->element) return false;
   const ir::Region& target = store.regions[0];
   auto source = source_of(store.operands[0], lanes);
   if (!source) return false;
   const Expr& load = source->load;
+  if (load.defined() && load.type() != load->buffer->element) return false;
   const int target_width = lanes.width(target.buffer, target.starts);
   const int source_width = load.defined() ? lanes.width(load->buffer, load->operands) : target_width;
   const int width = std::min({target_width, source_width, lanes.is_invariant(source->condition) ? lanes.count : 1});
-  const ir::Type type = store.operands[0].type().with_lanes(width);
+  const ir::Type type = run_of(target.buffer->element, width);
   const Space from = load.defined() ? load->buffer->space : Space::local;
   const Space to = target.buffer->space;
 
@@ -61,7 +64,7 @@ bool append_move(const Op& store, const Lanes& lanes, bool may_be_async, Block& 
   const bool is_in_registers = from == Space::local && to == Space::local && type.scalar_bits() >= 8;
   if (!is_async && (width < 2 || is_narrowed || is_in_registers)) return false;
 
-  if (source->otherwise.defined() && !source->otherwise->operands.empty()) {
+  if (source->otherwise.defined() && !source->otherwise.is(ExprKind::variable) && !is_literal(source->otherwise)) {
     const Expr name = ir::variable("value", source->otherwise.type());
     result.push_back(ir::make_let(name, source->otherwise, store.span));
     source->otherwise = name;
@@ -75,7 +78,7 @@ bool append_move(const Op& store, const Lanes& lanes, bool may_be_async, Block& 
       continue;
     }
     if (source->otherwise.defined()) {
-      const Expr otherwise = ir::broadcast(source->otherwise, width);
+      const Expr otherwise = repeated(source->otherwise, width);
       value = value.defined() ? ir::select(source->condition, value, otherwise) : otherwise;
     }
     result.push_back(ir::make_store(place.buffer, place.starts, value, store.span));

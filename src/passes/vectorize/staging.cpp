@@ -14,6 +14,7 @@
 #include "ir/ops.h"
 #include "ir/traverse.h"
 #include "passes/rewrite_with_facts.h"
+#include "passes/runs.h"
 #include "passes/vectorize/lanes.h"
 
 namespace tilewright::passes::vectors {
@@ -87,10 +88,10 @@ class Stager {
   }
 
   bool is_guarded_load(const Expr& value) const {
-    if (!value.is(ExprKind::select) || value.type().lanes != 1) return false;
+    if (!value.is(ExprKind::select) || value.operand(0).type().lanes != 1) return false;
     const Expr& load = value.operand(1);
     return load.is(ExprKind::load) && load->buffer->space != Space::local && !lanes_.is_written(load->buffer) &&
-           value.operand(2).is(ExprKind::constant) && lanes_.is_invariant(value.operand(0));
+           is_literal(value.operand(2)) && lanes_.is_invariant(value.operand(0));
   }
 
   Stream* find(const ir::Region& place, const Expr& guarded_load = {}, const Op* atomic = nullptr) {
@@ -118,7 +119,7 @@ class Stager {
 
   void note_load(const Expr& load, const Expr& guarded_load, const Path& path) {
     Stream& stream = note(ir::point(load->buffer, load->operands), false, guarded_load);
-    if (load.type().lanes != 1) stream.width = 0;
+    if (load.type() != load->buffer->element) stream.width = 0;
     if (stream.width < 2 || ir::is_constant(stream.is_stored, 1)) return;
     if (path.is_partial && !can_load_anyway(stream, path)) return stream.partial_loads.push_back(path.condition);
     stream.is_loaded = either(stream.is_loaded, path.condition);
@@ -158,8 +159,9 @@ class Stager {
       for (const ir::Region& place : op.regions) {
         if (place.buffer->space == Space::local) continue;
         Stream& stream = note(place, true, {}, op.is(ops::atomic) ? &op : nullptr);
-        const bool is_scalar = (op.is(ops::store) || op.is(ops::atomic)) && op.operands[0].type().lanes == 1;
-        if (!is_scalar || path.is_partial) stream.width = 0;
+        const bool is_single =
+            (op.is(ops::store) || op.is(ops::atomic)) && op.operands[0].type() == place.buffer->element;
+        if (!is_single || path.is_partial) stream.width = 0;
         stream.is_stored = either(stream.is_stored, path.condition);
       }
       if (op.is(ops::branch)) {
@@ -203,11 +205,11 @@ class Stager {
 
   Block fill(const Stream& stream) const {
     Block block;
-    const ir::Type type = stream.place.buffer->element.with_lanes(stream.width);
+    const ir::Type type = run_of(stream.place.buffer->element, stream.width);
     for (int first = 0; first < lanes_.count; first += stream.width) {
       Expr value = ir::load(stream.place.buffer, {lanes_.at(stream.place.starts[0], first)}, type);
       if (const Expr& guarded = stream.guarded_load; guarded.defined()) {
-        value = ir::select(guarded.operand(0), value, ir::broadcast(guarded.operand(2), stream.width));
+        value = ir::select(guarded.operand(0), value, repeated(guarded.operand(2), stream.width));
       }
       block.push_back(ir::make_store(stream.stage, {first}, value, lanes_.span));
     }
@@ -216,7 +218,7 @@ class Stager {
 
   Block drain(const Stream& stream) const {
     Block block;
-    const ir::Type type = stream.place.buffer->element.with_lanes(stream.width);
+    const ir::Type type = run_of(stream.place.buffer->element, stream.width);
     for (int first = 0; first < lanes_.count; first += stream.width) {
       Op op = stream.atomic != nullptr ? *stream.atomic : Op(ops::store, {}, {}, {}, lanes_.span);
       op.regions = {ir::point(stream.place.buffer, {lanes_.at(stream.place.starts[0], first)})};

@@ -62,7 +62,7 @@ bool has_private_writes(const Lanes& lanes, const Op& loop) {
   return !ir::any_op_within(loop, [&](const Op& op) {
     if (op.regions.empty()) return !op.info->is_pure || op.info->scope != ir::Scope::thread;
     const ir::Region& place = op.regions[0];
-    if (!op.is(ops::store) || place.starts.size() != 1 || op.operands[0].type().lanes != 1) return true;
+    if (!op.is(ops::store) || place.starts.size() != 1 || op.operands[0].type() != place.buffer->element) return true;
     const Expr step = ir::substitute(place.starts[0], {{lanes.index, lanes.index + 1}}) - place.starts[0];
     return !ir::is_constant(lanes.outside.simplify(step), 1);
   });

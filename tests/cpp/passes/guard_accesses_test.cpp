@@ -110,6 +110,23 @@ TEST(GuardAccesses, GuardsLanesOneByOneOnlyWhereTheyCanStraddle) {
   )");
 }
 
+TEST(GuardAccesses, CountsElementsThatAreVectors) {
+  expect_rewrite(passes::guard_accesses, R"(
+    argument a: global float32x2[100]
+    argument b: global float32x2[50]
+    kernel k(tx in 0..128):
+      a[tx] = b[tx]
+      b[tx * 2] = a.float32x4[tx * 2]
+  )",
+                 R"(
+    kernel k(tx in 0..128):
+      if tx < 100:
+        a[tx] = select(tx < 50, b[tx], vector(0.0, 0.0))
+      if tx < 25:
+        b[tx * 2] = a.float32x4[tx * 2]
+  )");
+}
+
 TEST(GuardAccesses, CanBeSwitchedOff) {
   expect_unchanged(passes::guard_accesses, R"(
     argument a: global float32[100]

@@ -274,6 +274,25 @@ TEST(Vectorize, ConvertsInPairs) {
   )");
 }
 
+TEST(Vectorize, JoinsElementsThatAreVectors) {
+  expect_rewrite(guard_and_vectorize, R"(
+    argument a: global float32x2[100]
+    argument b: global float32x2[256]
+    tensor_alignment 16
+    kernel k(tx in 0..128):
+      for e in 0..2 {kind="vectorized"}: b[tx * 2 + e] = -a[tx * 2 + e]
+  )",
+                 R"(
+    kernel k(tx in 0..128):
+      buffer a_lanes: local float32x2[2]
+      buffer b_lanes: local float32x2[2]
+      a_lanes[0] = select(tx < 50, a.float32x4[tx * 2], vector(0.0, 0.0, 0.0, 0.0))
+      for e in 0..2 {kind="unrolled"}:
+        b_lanes[e] = -a_lanes[e]
+      b[tx * 2] = b_lanes.float32x4[0]
+  )");
+}
+
 TEST(Vectorize, StoresWholeBytes) {
   expect_rewrite(vectorize, R"(
     argument packed: global int4[512]
