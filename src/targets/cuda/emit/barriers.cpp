@@ -184,9 +184,11 @@ void StatementPrinter::tma_copy(const Op& op) {
   if (map.tensor->element.bits() == 4) corner.back() = corner.back() / 2;  // The map counts bytes.
   const size_t rank = corner.size();
   std::string name = format("tw_tma_{}_{}d", is_load ? "load" : "store", rank);
+  // PTX has had the narrower form since Blackwell, where the other one can cost a function call.
+  const char* window = target_.architecture >= 100 ? "cta" : "cluster";
   std::string opcode =
-      format("cp.async.bulk.tensor.{}d.{}", rank,
-             is_load ? "shared::cluster.global.mbarrier::complete_tx::bytes" : "global.shared::cta.bulk_group");
+      is_load ? format("cp.async.bulk.tensor.{}d.shared::{}.global.mbarrier::complete_tx::bytes", rank, window)
+              : format("cp.async.bulk.tensor.{}d.global.shared::cta.bulk_group", rank);
   if (op.attributes.has("combiner")) {
     name = format("tw_tma_{}_{}d", reduction_name(op), rank);
     opcode = format("cp.reduce.async.bulk.tensor.{}d.global.shared::cta.{}.bulk_group", rank, reduction_name(op));

@@ -140,6 +140,7 @@ Code ExpressionPrinter::for_narrowing(const Expr& value) {
 std::optional<Code> ExpressionPrinter::pair_cast(Type type, const Expr& value) {
   const Type from = value.type();
   const Type halves(Scalar::float16, 2);
+  if (from.scalar == Scalar::bfloat16 && type.scalar == Scalar::float32) return call("tw_f32x2_from_bf16x2", {value});
   if (is_narrow_float(from) && !is_half(from) && converts_natively(from.scalar)) {
     if (type == halves) return instruction("cvt.rn.f16x2." + ptx_type_name(from), type, {value});
     return print(ir::cast(type, ir::cast(halves, value)));

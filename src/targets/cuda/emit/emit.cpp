@@ -130,6 +130,8 @@ class KernelEmitter {
               grid_form_ == GridForm::folded ? folded[axis] : format("blockIdx.{}", axis_names[axis]));
     }
     declare(kernel_.thread_index, "threadIdx.x");
+    // Launch bounds do not tell NVRTC this, and it decides most guards of a ragged loop once that is unrolled.
+    if (is_used(kernel_.thread_index)) text += format("  __builtin_assume(threadIdx.x < {});\n", kernel_.threads);
     // The shuffle shows ptxas that the value is the same across the warp.
     declare(warp_index_, "__shfl_sync(0xffffffffu, threadIdx.x / 32, 0)");
     return text;

@@ -81,6 +81,10 @@ TW_DEVICE float tw_float_from_bf16(bf16 bits) {
   return value;
 }
 
+TW_DEVICE f32x2 tw_f32x2_from_bf16x2(bf16x2 bits) {
+  return {__uint_as_float(bits << 16), __uint_as_float(bits & 0xffff0000)};
+}
+
 TW_DEVICE float tw_float_from_e5m2(e5m2 bits) { return tw_float_from_f16(bits << 8); }
 
 // A float16 with the same fields differs only in its exponent bias.
@@ -206,6 +210,13 @@ TW_DEVICE void tw_barrier_poll(u32 barrier, u32 parity) {
 
 TW_DEVICE void tw_async_arrive(u32 barrier) {
   asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(barrier) : "memory");
+}
+
+// Always true. Only the first lane may call it.
+TW_DEVICE bool tw_elect_first_lane() {
+  u32 is_elected;
+  asm volatile("{.reg .pred p; elect.sync _|p, 1; selp.u32 %0, 1, 0, p;}" : "=r"(is_elected));
+  return is_elected;
 }
 
 struct alignas(64) tw_tensor_map { u64 opaque[16]; };

@@ -5,6 +5,7 @@
 
 #include "arith/linear.h"
 #include "ir/make.h"
+#include "ir/traverse.h"
 #include "support/integer.h"
 #include "targets/cuda/emit/statements.h"
 #include "targets/cuda/ops.h"
@@ -148,6 +149,19 @@ void StatementPrinter::pin(const Op& op) {
     line("tw_pin{}<{}>({});", element == Scalar::float32 ? "" : "_words", ceil_divide(*extent * element.bits(), 32),
          element == Scalar::float32 ? address_of(region) : words_of(region));
   }
+}
+
+// A loop may run no trip. NVRTC would then give the accumulator its first values on a path of its own, which joins
+// the loop's while a product is still in flight, and ptxas answers that by serialising every wgmma.
+void StatementPrinter::pin_before_loop(const Op& loop) {
+  std::set<ir::Buffer, ir::BufferOrder> in_flight;
+  ir::for_each_op(loop.body(), [&](const Op& op) {
+    if (op.is(ops::wgmma)) in_flight.insert(ir::storage_of(op.regions[2].buffer));
+    if (op.is(ir::ops::gemm_wait) && op.attributes.integer("pending") == 0) in_flight.clear();
+  });
+  Op fence(ops::wgmma_fence);
+  for (const ir::Buffer& accumulator : in_flight) fence.regions.push_back(ir::whole(accumulator));
+  pin(fence);
 }
 
 void StatementPrinter::move_matrices(const Op& op) {

@@ -131,6 +131,7 @@ bool StatementPrinter::control_flow(const Op& op) {
   } else if (op.is(ir::ops::loop)) {
     loop(op);
   } else if (op.is(ir::ops::while_loop)) {
+    pin_before_loop(op);
     line("while ({}) {{", values_.print(op.operands[0]));
     nested(op);
     line("}}");
@@ -175,6 +176,7 @@ void StatementPrinter::loop(const Op& op) {
   const bool is_unrolled = op.attributes.text("kind", "serial") != "serial";
   if (const auto paired = is_unrolled ? in_pairs(op, values_.facts) : std::nullopt) return loop(*paired);
   const Code end = values_.print(extent->reads_memory ? evaluate_once("end", extent) : extent);
+  if (!ir::as_integer(extent)) pin_before_loop(op);
   if (is_unrolled) {
     line("#pragma unroll");
   } else if (ir::any_op(op.body(), &is_pipeline_step)) {
@@ -189,10 +191,19 @@ void StatementPrinter::loop(const Op& op) {
   declared_.pop_back();
 }
 
+// ptxas loops over the active lanes at each TMA load, unless an election shows it that there is only one.
+Code StatementPrinter::entry_condition(const Op& op, const Expr& condition) {
+  const Code test = values_.print(condition);
+  if (!ir::any_op(op.body(), [](const Op& inner) { return inner.is(ops::tma_load); })) return test;
+  const Expr is_first_lane = ir::equal(kernel_.thread_index % 32, 0);
+  const bool leaves_one_lane = !values_.facts.prove(is_first_lane) && values_.facts.inside(op).prove(is_first_lane);
+  return leaves_one_lane ? infix(test, "&&", {"tw_elect_first_lane()"}) : test;
+}
+
 void StatementPrinter::branch(const Op& op) {
   Expr condition = ir::boolean(true);
   if (const Op* arrival = lone_arrival(op, condition)) return arrive(*arrival, condition);
-  line("if ({}) {{", values_.print(op.operands[0]));
+  line("if ({}) {{", entry_condition(op, op.operands[0]));
   nested(op);
   if (!op.blocks[1].empty()) {
     line("}} else {{");
@@ -207,12 +218,14 @@ void StatementPrinter::team(const Op& op) {
   Expr condition = ir::boolean(true);
   if (first > team_first_) condition = kernel_.thread_index >= first;
   if (first + count < team_first_ + team_count_) condition = condition && kernel_.thread_index < first + count;
+
+  if (count == 1) condition = ir::equal(kernel_.thread_index, first);
   // Neighbouring teams are disjoint. Saying so with `else` frees each of the other's registers.
   const bool follows_neighbour = last_team_.end_of_text == text_.size() && last_team_.depth == depth_ &&
                                  (first >= last_team_.end || first + count <= last_team_.first);
-  const bool takes_the_rest = follows_neighbour && last_team_.count + count == team_count_;
-  const std::string note =
-      format("{}{} threads from {}", op.attributes.flag("producer") ? "producer: " : "", count, first);
+  const bool takes_the_rest = follows_neighbour && last_team_.count + count == team_count_ && count > 1;
+  const std::string note = format(count == 1 ? "{0}one thread" : "{0}threads {1} to {2}",
+                                  op.attributes.flag("producer") ? "producer: " : "", first, first + count - 1);
   TeamChain chain{.depth = depth_, .first = first, .end = first + count, .count = count};
   if (follows_neighbour) {
     text_.resize(text_.size() - 2 * depth_ - 2);
@@ -222,7 +235,7 @@ void StatementPrinter::team(const Op& op) {
   if (takes_the_rest) {
     line("}} else {{  // {}", note);
   } else {
-    line("{}if ({}) {{  // {}", follows_neighbour ? "} else " : "", values_.print(condition), note);
+    line("{}if ({}) {{  // {}", follows_neighbour ? "} else " : "", entry_condition(op, condition), note);
   }
   const int64_t outer_first = std::exchange(team_first_, first);
   const int64_t outer_count = std::exchange(team_count_, count);

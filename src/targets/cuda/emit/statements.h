@@ -56,6 +56,7 @@ class StatementPrinter {
 
   void store(const ir::Buffer& buffer, const ir::Expr& at, const ir::Expr& value);
   void loop(const ir::Op& op);
+  Code entry_condition(const ir::Op& op, const ir::Expr& condition);
   void branch(const ir::Op& op);
   void team(const ir::Op& op);
 
@@ -70,6 +71,7 @@ class StatementPrinter {
   void wgmma(const ir::Op& op);
   Code descriptor(const ir::Op& op, size_t region);
   void pin(const ir::Op& op);
+  void pin_before_loop(const ir::Op& loop);
   bool is_constant_once_unrolled(const ir::Expr& value) const;
 
   void atomic(const ir::Op& op);
