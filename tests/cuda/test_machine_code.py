@@ -1,0 +1,90 @@
+"""What the flagship kernels must keep to be fast. These need NVRTC, and no GPU."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import attention
+import matmul
+import pytest
+import rms_norm
+import softmax
+
+import tilewright
+import tilewright.language as T
+from tilewright import _core
+
+needs_nvrtc = pytest.mark.skipif(bool(_core.nvrtc_status().problem), reason="no NVRTC")
+
+DYNAMIC = {name: T.dynamic(name) for name in "mnk"}
+LARGE_TILE = {"tile_n": 256, "stages": 4, "threads": 256, "dtype": "bfloat16"}
+HOPPER = {
+    "gemm": lambda: matmul.matmul.compile(4096, 4096, 4096, **LARGE_TILE),
+    "gemm_nk": lambda: matmul.matmul.compile(4096, 4096, 4096, b_is_nk=True),
+    "gemm_dynamic": lambda: matmul.matmul.compile(**DYNAMIC, **LARGE_TILE),
+    "attention": lambda: attention.attention.compile(4, 32, 4096, 128, False, dtype="bfloat16"),
+    "attention_causal_dynamic": lambda: attention.attention.compile(4, 32, T.dynamic("length"), 64, True),
+}
+# These tiles fit the 99 KB of the smallest GPUs.
+PORTABLE = {
+    "gemm": lambda: matmul.matmul.compile(4096, 4096, 4096, tile_k=32),
+    "attention": lambda: attention.attention.compile(4, 32, 4096, 64, True, tile_k=64),
+}
+ROW_WISE = {
+    "rms_norm": lambda: rms_norm.rms_norm.compile(width=7168),
+    "softmax": lambda: softmax.softmax.compile(width=8192),
+}
+
+
+def clean_ptx(make, target, monkeypatch):
+    """The kernel's PTX, once its machine code is known to use no local memory and to have no ptxas note."""
+    monkeypatch.setenv("TILEWRIGHT_TARGET", target)
+    kernel = make()
+    (report,) = kernel._binary().kernels
+    assert (report.spill_bytes, report.stack_bytes, report.notes) == (0, 0, [])
+    assert report.registers > 0
+    return kernel.get_ptx()
+
+
+@needs_nvrtc
+@pytest.mark.parametrize("name", HOPPER)
+def test_hopper_products_keep_wgmma_and_tma(name, monkeypatch):
+    ptx = clean_ptx(HOPPER[name], "sm_90a", monkeypatch)
+    for instruction in "wgmma.mma_async", "mbarrier::complete_tx", "elect.sync", "stmatrix", "bulk_group":
+        assert instruction in ptx
+    for instruction in "mma.sync", "ld.global", "st.global", "cvt.rn.bf16.f32", "cvt.rn.f16.f32":
+        assert instruction not in ptx
+
+
+@needs_nvrtc
+@pytest.mark.parametrize("target", ["sm_80", "sm_89", "sm_120"])
+@pytest.mark.parametrize("name", PORTABLE)
+def test_other_gpus_keep_mma_and_asynchronous_copies(name, target, monkeypatch):
+    ptx = clean_ptx(PORTABLE[name], target, monkeypatch)
+    for instruction in "mma.sync", "ldmatrix", "cp.async":
+        assert instruction in ptx
+
+
+@needs_nvrtc
+@pytest.mark.parametrize("target", ["sm_80", "sm_89", "sm_90a", "sm_120"])
+@pytest.mark.parametrize("name", ROW_WISE)
+def test_row_wise_kernels_move_16_bytes_at_a_time(name, target, monkeypatch):
+    ptx = clean_ptx(ROW_WISE[name], target, monkeypatch)
+    accesses = [line.split()[0] for line in ptx.splitlines() if "ld.global" in line or "st.global" in line]
+    assert accesses
+    assert all(access.endswith((".v4.u32", ".v4.b32", ".v2.u64", ".v2.b64")) for access in accesses)
+
+
+def test_source_is_the_same_each_time_and_keeps_the_users_names():
+    def source():
+        return tilewright.compile(matmul.matmul.get_tir(512, 512, 512), target="sm_90a").get_kernel_source()
+
+    assert source() == source()
+    assert "#include" not in source()
+    assert "float total[" in source()
+    assert "T.gemm(left, right, total" in source()
+
+
+@pytest.mark.parametrize("path", sorted(Path(matmul.__file__).parent.glob("*.py")), ids=lambda path: path.stem)
+def test_example_checks_its_own_result(path):
+    subprocess.run([sys.executable, path], check=True, timeout=120)
