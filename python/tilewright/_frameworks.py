@@ -81,9 +81,13 @@ def torch_dtype(name: str) -> Any:
 
 
 def allocator(like: Any, dtype: str) -> Callable[..., Any]:
-    """For torch a function of (like, shape), and for NumPy a function of the shape."""
+    """For torch a function of (like, shape, strides), and for NumPy a function of the shape.
+
+    torch's own factory is used rather than DLPack's, whose tensors cannot be resized and ignore `record_stream`.
+    Giving it strides is the quickest way through its argument parser.
+    """
     if kind_of(type(like)) == "torch":
-        return functools.partial(sys.modules["torch"].Tensor.new_empty, dtype=torch_dtype(dtype))
+        return functools.partial(sys.modules["torch"].Tensor.new_empty_strided, dtype=torch_dtype(dtype))
     return functools.partial(sys.modules["numpy"].empty, dtype=numpy_dtype(dtype))
 
 
@@ -100,10 +104,7 @@ def allocate(like: Any, dtype: str, shape: Sequence[int]) -> Any:
 
 
 def allocate_strided(like: Any, dtype: str, shape: Sequence[int], strides: Sequence[int]) -> Any:
-    kind = kind_of(type(like))
-    if kind == "torch":
-        return like.new_empty_strided(shape, strides, dtype=torch_dtype(dtype))
-    if kind != "numpy":
+    if kind_of(type(like)) != "numpy":
         raise _core.ArgumentError("error: outputs with strides of their own need torch tensors or NumPy arrays")
     import numpy as np
 

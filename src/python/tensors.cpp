@@ -150,16 +150,18 @@ nb::object Framework::read(nb::handle object, runtime::TensorView& view) const {
 
 nb::object Framework::allocate(nb::handle like, const std::string& type, const runtime::Geometry& geometry) {
   const nb::tuple shape = to_tuple(geometry.shape());
+  if (kind_ == Kind::torch) return allocator(like, type)(like, shape, to_tuple(geometry.strides()));
   if (!geometry.is_dense()) return helper("allocate_strided")(like, type, shape, to_tuple(geometry.strides()));
-  if (kind_ != Kind::torch && kind_ != Kind::numpy) return helper("allocate")(like, type, shape);
+  return kind_ == Kind::numpy ? allocator(like, type)(shape) : helper("allocate")(like, type, shape);
+}
 
-  auto found = allocators_.begin();
-  while (found != allocators_.end() && found->first != type) ++found;
-  if (found == allocators_.end()) {
-    nb::object allocator = helper("allocator")(like, type);
-    found = allocators_.emplace(allocators_.end(), type, std::move(allocator));
+nb::object Framework::allocator(nb::handle like, const std::string& type) {
+  for (const auto& [known_type, function] : allocators_) {
+    if (known_type == type) return function;
   }
-  return kind_ == Kind::torch ? found->second(like, shape) : found->second(shape);
+  nb::object function = helper("allocator")(like, type);
+  allocators_.emplace_back(type, function);
+  return function;
 }
 
 void* Framework::current_stream(nb::handle like, dlpack::Device device) const {

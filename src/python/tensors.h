@@ -34,6 +34,7 @@ class Framework {
   enum class Kind : uint8_t { numpy, torch, device_array, other };
 
   Framework(nanobind::handle type, std::string_view kind);
+  nanobind::object allocator(nanobind::handle like, const std::string& type);
 
   nanobind::object type_;
   Kind kind_ = Kind::other;

@@ -11,7 +11,7 @@ void Geometry::make_dense() {
   int64_t step = 1;
   for (size_t axis = rank; axis-- > 0;) {
     steps[axis] = step;
-    step = saturating_multiply(step, extents[axis]);
+    step = saturating_multiply(step, std::max<int64_t>(extents[axis], 1));
   }
 }
 

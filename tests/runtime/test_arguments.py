@@ -143,6 +143,17 @@ def test_strides_optional_tensors_and_the_order_of_outputs(run):
     np.testing.assert_array_equal([first, last], [x[:, 0], x[:, 3]])
 
 
+def test_an_output_gets_its_declared_strides():
+    @T.prim_func
+    def transpose(x: T.Tensor((2, 3), T.int32), y: T.StridedTensor((2, 3), (1, 4), T.int32)):
+        with T.Kernel(1, threads=32):
+            T.copy(x, y)
+
+    x = np.arange(6, dtype=np.int32).reshape(2, 3)
+    y = tilewright.compile(transpose, out_idx=-1)(x)
+    assert (y.strides, y.tolist()) == ((4, 16), x.tolist())
+
+
 def test_a_broken_promise_is_refused():
     size = T.dynamic("size")
 
