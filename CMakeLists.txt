@@ -48,6 +48,11 @@ file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER core_sources EXCLUDE REGEX "/src/python/")
 add_library(tilewright_core STATIC ${core_sources})
 target_link_libraries(tilewright_core PUBLIC tilewright_settings Threads::Threads ${CMAKE_DL_LIBS})
+# Tests spend their time in the simulator's inner loops, so those are optimised in every kind of build.
+# Its arithmetic must round as it is written.
+file(GLOB simulator_loops CONFIGURE_DEPENDS src/sim/machine/*.cpp src/sim/cuda/*.cpp src/sim/check/shadow.cpp
+     src/sim/check/clock.cpp src/sim/models/accesses.cpp src/sim/models/control.cpp src/sim/models/matrix.cpp)
+set_source_files_properties(${simulator_loops} PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=off")
 
 if(CMAKE_BUILD_TYPE STREQUAL "Release")
   list(FILTER core_sources INCLUDE REGEX "${hot_folders}")

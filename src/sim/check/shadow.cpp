@@ -1,0 +1,171 @@
+#include "sim/check/shadow.h"
+
+#include <algorithm>
+
+namespace tilewright::sim {
+namespace {
+
+// How many accesses by other blocks a cell keeps. Forgetting one can hide a race, but not invent one.
+constexpr int foreign_entry_limit = 16;
+
+// The lanes of `earlier` that `agents` does not cover.
+Lanes uncovered(const Access& earlier, Lanes lanes, const Knowledge* agents, Time Knowledge::* field) {
+  if (agents == nullptr) return lanes;
+  if (earlier.channel != Channel::thread) return agents[earlier.agent].*field >= earlier.time ? 0 : lanes;
+  for (const int lane : EachLane{lanes}) {
+    if (agents[earlier.agent + lane].*field >= earlier.time) lanes &= ~lane_bit(lane);
+  }
+  return lanes;
+}
+
+// The lanes of `earlier` that might not have finished when `later` starts.
+Lanes unordered(const Access& earlier, const Access& later, const Viewpoint& viewpoint) {
+  if (earlier.block != later.block) {
+    if (earlier.time <= viewpoint.grid_time || !viewpoint.sees_other_blocks) return 0;
+    return uncovered(earlier, earlier.lanes, viewpoint.clock->find(earlier.block), &Knowledge::complete);
+  }
+  Lanes lanes = earlier.lanes;
+  if (!is_async(earlier.channel)) {
+    if (earlier.time <= viewpoint.grid_time) return 0;
+    if (earlier.warp == later.warp) lanes &= earlier.channel == Channel::warp ? 0 : ~later.lanes;
+  }
+  return uncovered(earlier, lanes, viewpoint.own_block, &Knowledge::complete);
+}
+
+bool conflicts(Touch earlier, Touch later) {
+  switch (later) {
+    case Touch::write: return true;
+    case Touch::repeat: return earlier == Touch::atomic_write;
+    case Touch::read: return earlier != Touch::read && earlier != Touch::atomic_read;
+    case Touch::atomic_read: return earlier == Touch::write || earlier == Touch::repeat;
+    case Touch::atomic_write: return earlier != Touch::atomic_read && earlier != Touch::atomic_write;
+  }
+  return true;
+}
+
+}  // namespace
+
+void Shadow::clear() {
+  pages_.clear();
+  recent_page_ = nullptr;
+  splits_.clear();
+  entries_.resize(1);
+  free_ = 0;
+}
+
+Shadow::Line& Shadow::line_at(uint64_t address) {
+  const uint64_t key = address / line_bytes / page_lines;
+  if (recent_page_ == nullptr || key != recent_key_) {
+    recent_page_ = &pages_[key];
+    recent_key_ = key;
+  }
+  return (*recent_page_)[address / line_bytes % page_lines];
+}
+
+Shadow::List Shadow::push(const Access& access, List next) {
+  if (free_ == 0) {
+    entries_.push_back({access, next});
+    return static_cast<List>(entries_.size() - 1);
+  }
+  const List list = free_;
+  free_ = entries_[list].next;
+  entries_[list] = {access, next};
+  return list;
+}
+
+Shadow::List Shadow::drop_first(List list) {
+  const List rest = entries_[list].next;
+  entries_[list].next = free_;
+  free_ = list;
+  return rest;
+}
+
+Shadow::List Shadow::copy(List list) {
+  List result = 0;
+  for (List last = 0; list != 0; list = entries_[list].next) {
+    const List added = push(Access(entries_[list].access), 0);
+    (last == 0 ? result : entries_[last].next) = added;
+    last = added;
+  }
+  return result;
+}
+
+void Shadow::split(Line& line, int cell_bytes) {
+  if (line.cell_bytes == line_bytes) {
+    splits_.push_back({line.content});
+    line.content = static_cast<uint32_t>(splits_.size() - 1);
+  }
+  Split& cells = splits_[line.content];
+  for (int byte = 0; byte < line_bytes; byte += cell_bytes) {
+    if (byte % line.cell_bytes != 0) cells[byte] = copy(cells[byte - byte % line.cell_bytes]);
+  }
+  line.cell_bytes = static_cast<uint8_t>(cell_bytes);
+}
+
+std::optional<Hazard> Shadow::find_hazard(List list, const Access& access, const Viewpoint& viewpoint) const {
+  const bool only_reads = access.touch == Touch::read || access.touch == Touch::atomic_read;
+  std::optional<Hazard> with_write;  // It stands unless a repeat of that write is ordered.
+  bool has_value = false;
+  for (; list != 0; list = entries_[list].next) {
+    const Access& earlier = entries_[list].access;
+    if (!conflicts(earlier.touch, access.touch)) continue;
+    Lanes lanes = unordered(earlier, access, viewpoint);
+    const bool is_ordered = lanes == 0;
+    if (is_ordered && viewpoint.needs_proxy_fence && !is_async_proxy(earlier.channel)) {
+      lanes = uncovered(earlier, earlier.lanes, viewpoint.own_block, &Knowledge::fenced);
+    }
+    if (only_reads && earlier.touch == Touch::repeat) {
+      has_value = has_value || lanes != earlier.lanes;
+    } else if (lanes != 0) {
+      Hazard hazard{.earlier = earlier, .lacks_only_fence = is_ordered};
+      hazard.earlier.lanes = lanes;
+      if (!only_reads || earlier.touch != Touch::write) return hazard;
+      with_write = hazard;
+    }
+  }
+  return has_value ? std::nullopt : with_write;
+}
+
+void Shadow::add(List& list, const Access& access) {
+  Lanes lanes = access.lanes;
+  int foreign = 0;
+  for (List* link = &list; *link != 0;) {
+    Access& earlier = entries_[*link].access;
+    bool is_kept = access.touch != Touch::write;
+    if (earlier.block != access.block) {
+      is_kept = is_kept && (earlier.touch == Touch::write || ++foreign <= foreign_entry_limit);
+    } else if (is_kept && earlier.agent == access.agent && earlier.touch == access.touch) {
+      // An agent's later access stands for its earlier ones.
+      const bool is_same_statement = earlier.time == access.time && earlier.place == access.place;
+      if (is_same_statement) lanes |= earlier.lanes;
+      earlier.lanes &= access.channel == Channel::thread ? ~lanes : 0;
+      is_kept = earlier.lanes != 0;
+    }
+    if (is_kept) {
+      link = &entries_[*link].next;
+    } else {
+      *link = drop_first(*link);
+    }
+  }
+  list = push(access, list);
+  entries_[list].access.lanes = lanes;
+}
+
+std::optional<Hazard> Shadow::record(uint64_t address, int bytes, const Access& access, const Viewpoint& viewpoint) {
+  for (const uint64_t end = address + bytes; address < end;) {
+    Line& line = line_at(address);
+    const uint64_t reach = std::min<uint64_t>(end - address, line_bytes);
+    const int cell_bytes = 1 << std::countr_zero(address | reach | line_bytes);
+    if (cell_bytes < line.cell_bytes) split(line, cell_bytes);
+    List& list = line.cell_bytes == line_bytes ? line.content : splits_[line.content][address % line_bytes];
+    if (auto hazard = find_hazard(list, access, viewpoint)) {
+      hazard->address = address;
+      return hazard;
+    }
+    add(list, access);
+    address += line.cell_bytes;
+  }
+  return std::nullopt;
+}
+
+}  // namespace tilewright::sim

@@ -1,0 +1,83 @@
+// Finds races, from the accesses that each byte has really seen.
+//
+// A cell remembers the last write that changed it and every access since, one entry per warp or
+// queue. Its size is thus bounded, and so is the time that an access takes. A cell covers 16 bytes
+// until something narrower touches it.
+//
+// A store of the value already there is a `repeat`: it cannot disturb anyone, so it races with
+// nothing earlier, and a reader may be ordered after it instead of after the first write.
+#pragma once
+
+#include <unordered_map>
+
+#include "sim/check/clock.h"
+
+namespace tilewright::sim {
+
+enum class Touch : uint8_t { read, write, repeat, atomic_read, atomic_write };
+
+struct Access {
+  uint32_t block = 0;
+  uint32_t place = 0;  // An index into the code's places.
+  Time time = 0;
+  Lanes lanes = 0;
+  uint32_t agent = 0;  // For `Channel::thread`, that of the warp's first lane.
+  uint8_t warp = 0;
+  Channel channel = Channel::thread;
+  Touch touch = Touch::read;
+};
+
+// What the maker of an access knows.
+struct Viewpoint {
+  const Clock* clock = nullptr;
+  const Knowledge* own_block = nullptr;  // The clock's part for its block, or null.
+  Time grid_time = 0;                    // Everything up to here came before a grid-wide barrier.
+  bool sees_other_blocks = true;         // If not, their accesses are taken to be ordered.
+  bool needs_proxy_fence = false;
+};
+
+struct Hazard {
+  Access earlier;  // Its lanes are those at fault.
+  uint64_t address = 0;
+  bool lacks_only_fence = false;
+};
+
+class Shadow {
+ public:
+  // Records an access of `bytes` bytes, unless it conflicts with an earlier one.
+  std::optional<Hazard> record(uint64_t address, int bytes, const Access& access, const Viewpoint& viewpoint);
+  void clear();
+
+ private:
+  static constexpr int line_bytes = 16;
+  static constexpr int page_lines = 64;
+
+  using List = uint32_t;  // An index into `entries_`; 0 is the empty list.
+  struct Entry {
+    Access access;
+    List next = 0;
+  };
+  struct Line {
+    uint32_t content = 0;  // A List, or for a split line an index into `splits_`.
+    uint8_t cell_bytes = line_bytes;
+  };
+  using Page = std::array<Line, page_lines>;
+  using Split = std::array<List, line_bytes>;  // By each cell's first byte.
+
+  Line& line_at(uint64_t address);
+  void split(Line& line, int cell_bytes);
+  List push(const Access& access, List next);
+  List drop_first(List list);
+  List copy(List list);
+  std::optional<Hazard> find_hazard(List list, const Access& access, const Viewpoint& viewpoint) const;
+  void add(List& list, const Access& access);
+
+  std::unordered_map<uint64_t, Page> pages_;
+  uint64_t recent_key_ = 0;
+  Page* recent_page_ = nullptr;
+  std::vector<Split> splits_;
+  std::vector<Entry> entries_{1};
+  List free_ = 0;
+};
+
+}  // namespace tilewright::sim

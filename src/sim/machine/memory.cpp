@@ -1,0 +1,230 @@
+#include "sim/machine/memory.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "sim/check/findings.h"
+#include "support/integer.h"
+
+namespace tilewright::sim {
+namespace {
+
+Tensor* tensor_of(const Warp& warp, const Storage& storage) {
+  return storage.parameter ? &warp.block->grid->launch->tensors[*storage.parameter] : nullptr;
+}
+
+// The bytes that a storage spans. A bound pointer's are tested against the host's memory map instead.
+std::pair<int64_t, int64_t> bounds_of(const Warp& warp, const Storage& storage) {
+  constexpr int64_t far = int64_t{1} << 59;
+  if (storage.pointer) return {-far, far};
+  const Tensor* tensor = tensor_of(warp, storage);
+  return tensor != nullptr ? std::pair(tensor->begin, tensor->end) : std::pair(int64_t{0}, storage.bytes);
+}
+
+// Wrong indices may overflow, so the sums are unsigned.
+std::optional<int64_t> bit_offset_of(Warp& warp, int lane, const Place& place, int64_t elements) {
+  uint64_t offset = 0;
+  for (const Place::Axis& axis : place.axes) {
+    const int64_t index = warp[axis.index].integer(lane);
+    const int64_t extent = warp[axis.extent].integer(lane);
+    if (index < 0 || index >= extent || (&axis == &place.axes.back() && extent - index < elements)) return std::nullopt;
+    offset += static_cast<uint64_t>(index) * warp[axis.stride].bits[lane];
+  }
+  return static_cast<int64_t>(offset * place.element_bits);
+}
+
+}  // namespace
+
+Location locate(Warp& warp, const Place& place, Lanes lanes, int64_t bits) {
+  Location location;
+  location.lanes = lanes;
+  if (lanes == 0) return location;
+  location.is_uniform = place.storage->memory == Memory::local;
+  for (const Place::Axis& axis : place.axes) {
+    require_defined(warp, warp[axis.index], lanes, place.span, Use::address, &place);
+    location.is_uniform = location.is_uniform && warp[axis.index].matching_first(lanes) == lanes;
+  }
+  const int64_t elements = bits <= place.element_bits ? 1 : ceil_divide(bits, place.element_bits);
+  const auto [begin, end] = bounds_of(warp, *place.storage);
+  for (const int lane : EachLane{lanes}) {
+    const std::optional<int64_t> offset = bit_offset_of(warp, lane, place, elements);
+    if (!offset) {
+      if (!place.is_guarded) report_bad_index(warp, lane, place, elements);
+      location.lanes &= ~lane_bit(lane);
+      continue;
+    }
+    if (*offset < begin * 8 || *offset > end * 8 - bits)
+      report_outside(warp, lane, place, *offset >> 3, (bits + 7) / 8);
+    if (location.is_uniform) {
+      location.bit_offsets.fill(*offset);
+      break;
+    }
+    location.bit_offsets[lane] = *offset;
+  }
+  return location;
+}
+
+void require_inside(Warp& warp, int lane, const Place& place, int64_t offset, int64_t bytes) {
+  const auto [begin, end] = bounds_of(warp, *place.storage);
+  if (offset < begin || offset > end - bytes) report_outside(warp, lane, place, offset, bytes);
+}
+
+void require_aligned(Warp& warp, int lane, const Place& place, int64_t offset, int64_t alignment) {
+  const uint64_t excess = address_of(warp, lane, place, offset) & (alignment - 1);
+  if (excess != 0) report_misaligned(warp, lane, place, offset, alignment, excess);
+}
+
+uint64_t address_of(Warp& warp, int lane, const Place& place, int64_t offset) {
+  const Storage& storage = *place.storage;
+  if (storage.pointer) return warp[*storage.pointer].bits[lane] + offset;
+  const Tensor* tensor = tensor_of(warp, storage);
+  return (tensor != nullptr ? tensor->address : storage.address) + offset;
+}
+
+uint64_t Chunk::get(int first_bit, int bits) const {
+  const uint8_t* first = &data[first_bit / 8];
+  const auto as = [&](auto value) {
+    std::memcpy(&value, first, sizeof(value));
+    return uint64_t{value};
+  };
+  switch (bits) {
+    case 4: return *first >> (first_bit % 8) & 0xF;
+    case 8: return *first;
+    case 16: return as(uint16_t{});
+    case 32: return as(uint32_t{});
+    default: return as(uint64_t{});
+  }
+}
+
+Origin Chunk::origin(int first_bit, int bits) const {
+  if (is_defined) return 0;
+  return *std::max_element(origins.begin() + first_bit / 8, origins.begin() + (first_bit + bits + 7) / 8);
+}
+
+void Chunk::set(int first_bit, int bits, uint64_t value, Origin origin) {
+  const int first = first_bit / 8;
+  if (bits == 4) {
+    const int shift = first_bit % 8;
+    data[first] = static_cast<uint8_t>((data[first] & ~(0xF << shift)) | (value & 0xF) << shift);
+  }
+  for (int byte = 0; byte < bits / 8; ++byte) data[first + byte] = static_cast<uint8_t>(value >> (8 * byte));
+  if (origin == 0 && is_defined) return;
+  std::fill_n(origins.begin() + first, (bits + 7) / 8, origin);
+  is_defined = std::ranges::all_of(origins, [](Origin each) { return each == 0; });
+}
+
+Port::Port(Warp& warp, Lanes lanes, const Place& place, Channel channel, int agent)
+    : warp_(warp),
+      block_(*warp.block),
+      place_(place),
+      lane_(first_lane(lanes)),
+      base_(address_of(warp, lane_, place, 0)),
+      tensor_(tensor_of(warp, *place.storage)) {
+  const bool is_shared = place.storage->memory == Memory::shared;
+  if (place.storage->memory == Memory::local) report_wrong_memory(place, "shared or global");
+  if (!block_.is_checked || (tensor_ != nullptr && !tensor_->may_change)) return;
+  // Before lowering, nothing says which threads hold the two halves of a byte.
+  if (place.element_bits < 8 && !block_.code->is_lowered) return;
+  Grid& grid = *block_.grid;
+  shadow_ = is_shared ? &block_.shadow : &grid.shadow;
+  if (channel != Channel::bulk_load) {
+    agent = channel == Channel::thread ? thread_agent(warp.index, 0) : channel_agent(warp.index, channel);
+  }
+  access_ = {.block = block_.id,
+             .place = place.index,
+             .time = grid.now,
+             .lanes = lanes,
+             .agent = static_cast<uint32_t>(agent),
+             .warp = static_cast<uint8_t>(warp.index),
+             .channel = channel};
+  const Clock& clock = warp.clocks[lane_];
+  // Order can pass through the atomics of a block that is not checked, where it would be lost.
+  viewpoint_ = {.clock = &clock,
+                .own_block = clock.find(block_.id),
+                .grid_time = grid.barrier_time,
+                .sees_other_blocks = !(grid.launch->is_sampled && block_.code->has_ordered_atomics)};
+}
+
+uint8_t* Port::pointer(int64_t offset, int bytes, bool to_write) {
+  const uint64_t address = base_ + offset;
+  if (place_.storage->memory == Memory::shared) return &block_.shared[address];
+  if (tensor_ == nullptr && !block_.grid->mappings.allows(address, bytes, to_write)) {
+    report_bad_pointer(warp_, lane_, place_, base_, offset);
+  }
+  return reinterpret_cast<uint8_t*>(address);  // NOLINT(performance-no-int-to-ptr): tensors arrive as addresses.
+}
+
+void Port::touch(int64_t offset, int bytes, Touch touch) {
+  if (shadow_ == nullptr) return;
+  access_.touch = touch;
+  viewpoint_.needs_proxy_fence = touch == Touch::read && is_async_proxy(access_.channel) && shadow_ == &block_.shadow;
+  if (const auto hazard = shadow_->record(base_ + offset, bytes, access_, viewpoint_)) {
+    report_hazard(warp_, access_, static_cast<int64_t>(hazard->address - base_), *hazard);
+  }
+}
+
+Chunk Port::peek(int64_t offset, int bytes) {
+  Chunk chunk{.bytes = bytes};
+  std::memcpy(chunk.data.data(), pointer(offset, bytes, false), bytes);
+  if (!block_.is_checked) return chunk;
+  const auto undefine = [&](int byte, const Storage* overwritten_by) {
+    const int64_t element = offset + byte - byte % std::max(place_.element_bits / 8, 1);
+    chunk.origins[byte] = block_.intern({&place_.span, &place_, element, overwritten_by});
+    chunk.is_defined = false;
+  };
+  if (place_.storage->memory == Memory::shared) {
+    const uint32_t* states = &block_.shared_states[base_ + offset];
+    for (int byte = 0; byte < bytes; ++byte) {
+      const uint32_t state = states[byte];
+      if (state == (ThreadBlock::written | place_.storage->index)) continue;
+      if (state >= ThreadBlock::written) {
+        undefine(byte, &block_.code->storages[state - ThreadBlock::written]);
+      } else if (state == 0) {
+        undefine(byte, nullptr);
+      } else {
+        chunk.origins[byte] = state;
+        chunk.is_defined = false;
+      }
+    }
+  } else if (tensor_ != nullptr && !tensor_->written.empty()) {
+    for (int byte = 0; byte < bytes; ++byte) {
+      if (tensor_->written[offset + byte - tensor_->begin] == 0) undefine(byte, nullptr);
+    }
+  }
+  return chunk;
+}
+
+Chunk Port::read(int64_t offset, int bytes, Touch kind) {
+  touch(offset, bytes, kind);
+  return peek(offset, bytes);
+}
+
+void Port::mark_written(int64_t offset, const Chunk& chunk) {
+  for (int byte = 0; byte < chunk.bytes; ++byte) {
+    const Origin origin = chunk.origins[byte];
+    if (place_.storage->memory == Memory::shared) {
+      block_.shared_states[base_ + offset + byte] = origin != 0 ? origin : ThreadBlock::written | place_.storage->index;
+    } else if (origin != 0 && (tensor_ == nullptr || !tensor_->is_scratch)) {
+      report_undefined_output(warp_, lane_, origin, place_, offset + byte);
+    } else if (tensor_ != nullptr && !tensor_->written.empty()) {
+      tensor_->written[offset + byte - tensor_->begin] = origin == 0 ? 1 : 0;
+    }
+  }
+}
+
+void Port::write(int64_t offset, const Chunk& chunk, Touch kind) {
+  uint8_t* target = pointer(offset, chunk.bytes, true);
+  const bool changes = std::memcmp(target, chunk.data.data(), chunk.bytes) != 0;
+  if (block_.is_checked) {
+    // What happens to lie in unwritten memory is no one's value.
+    bool is_repeat = !changes && kind == Touch::write && access_.channel != Channel::bulk_load;
+    if (is_repeat && chunk.is_defined) is_repeat = peek(offset, chunk.bytes).is_defined;
+    touch(offset, chunk.bytes, is_repeat ? Touch::repeat : kind);
+    mark_written(offset, chunk);
+  }
+  if (!changes) return;
+  std::memcpy(target, chunk.data.data(), chunk.bytes);
+  ++block_.grid->visible_changes;
+}
+
+}  // namespace tilewright::sim
