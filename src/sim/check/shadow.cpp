@@ -48,18 +48,18 @@ bool conflicts(Touch earlier, Touch later) {
 void Shadow::clear() {
   pages_.clear();
   recent_page_ = nullptr;
-  splits_.clear();
+  cells_.clear();
   entries_.resize(1);
   free_ = 0;
 }
 
 Shadow::Line& Shadow::line_at(uint64_t address) {
-  const uint64_t key = address / line_bytes / page_lines;
+  const uint64_t key = address / line_nibbles / page_lines;
   if (recent_page_ == nullptr || key != recent_key_) {
     recent_page_ = &pages_[key];
     recent_key_ = key;
   }
-  return (*recent_page_)[address / line_bytes % page_lines];
+  return (*recent_page_)[address / line_nibbles % page_lines];
 }
 
 Shadow::List Shadow::push(const Access& access, List next) {
@@ -90,16 +90,14 @@ Shadow::List Shadow::copy(List list) {
   return result;
 }
 
-void Shadow::split(Line& line, int cell_bytes) {
-  if (line.cell_bytes == line_bytes) {
-    splits_.push_back({line.content});
-    line.content = static_cast<uint32_t>(splits_.size() - 1);
+void Shadow::split(Line& line, int cell_shift) {
+  const auto first = static_cast<uint32_t>(cells_.size());
+  const int pieces = 1 << (line.cell_shift - cell_shift);
+  for (int cell = 0; cell < line_nibbles >> cell_shift; ++cell) {
+    const List whole = line.is_split() ? cells_[line.content + cell / pieces] : line.content;
+    cells_.push_back(cell % pieces == 0 ? whole : copy(whole));
   }
-  Split& cells = splits_[line.content];
-  for (int byte = 0; byte < line_bytes; byte += cell_bytes) {
-    if (byte % line.cell_bytes != 0) cells[byte] = copy(cells[byte - byte % line.cell_bytes]);
-  }
-  line.cell_bytes = static_cast<uint8_t>(cell_bytes);
+  line = {first, static_cast<uint8_t>(cell_shift)};
 }
 
 std::optional<Hazard> Shadow::find_hazard(List list, const Access& access, const Viewpoint& viewpoint) const {
@@ -151,19 +149,19 @@ void Shadow::add(List& list, const Access& access) {
   entries_[list].access.lanes = lanes;
 }
 
-std::optional<Hazard> Shadow::record(uint64_t address, int bytes, const Access& access, const Viewpoint& viewpoint) {
-  for (const uint64_t end = address + bytes; address < end;) {
+std::optional<Hazard> Shadow::record(uint64_t address, int nibbles, const Access& access, const Viewpoint& viewpoint) {
+  for (const uint64_t end = address + nibbles; address < end;) {
     Line& line = line_at(address);
-    const uint64_t reach = std::min<uint64_t>(end - address, line_bytes);
-    const int cell_bytes = 1 << std::countr_zero(address | reach | line_bytes);
-    if (cell_bytes < line.cell_bytes) split(line, cell_bytes);
-    List& list = line.cell_bytes == line_bytes ? line.content : splits_[line.content][address % line_bytes];
+    const uint64_t reach = std::min<uint64_t>(end - address, line_nibbles);
+    const int cell_shift = std::countr_zero(address | reach | line_nibbles);
+    if (cell_shift < line.cell_shift) split(line, cell_shift);
+    List& list = line.is_split() ? cells_[line.content + (address % line_nibbles >> line.cell_shift)] : line.content;
     if (auto hazard = find_hazard(list, access, viewpoint)) {
       hazard->address = address;
       return hazard;
     }
     add(list, access);
-    address += line.cell_bytes;
+    address += uint64_t{1} << line.cell_shift;
   }
   return std::nullopt;
 }

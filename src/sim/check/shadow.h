@@ -2,7 +2,7 @@
 //
 // A cell remembers the last write that changed it and every access since, one entry per warp or
 // queue. Its size is thus bounded, and so is the time that an access takes. A cell covers 16 bytes
-// until something narrower touches it.
+// until something narrower touches it. Addresses count nibbles, since 4-bit elements are stored one by one.
 //
 // A store of the value already there is a `repeat`: it cannot disturb anyone, so it races with
 // nothing earlier, and a reader may be ordered after it instead of after the first write.
@@ -44,12 +44,12 @@ struct Hazard {
 
 class Shadow {
  public:
-  // Records an access of `bytes` bytes, unless it conflicts with an earlier one.
-  std::optional<Hazard> record(uint64_t address, int bytes, const Access& access, const Viewpoint& viewpoint);
+  // Records an access of `nibbles` nibbles, unless it conflicts with an earlier one.
+  std::optional<Hazard> record(uint64_t address, int nibbles, const Access& access, const Viewpoint& viewpoint);
   void clear();
 
  private:
-  static constexpr int line_bytes = 16;
+  static constexpr int line_nibbles = 32;
   static constexpr int page_lines = 64;
 
   using List = uint32_t;  // An index into `entries_`; 0 is the empty list.
@@ -58,14 +58,15 @@ class Shadow {
     List next = 0;
   };
   struct Line {
-    uint32_t content = 0;  // A List, or for a split line an index into `splits_`.
-    uint8_t cell_bytes = line_bytes;
+    uint32_t content = 0;  // A List, or for a split line the index of its first in `cells_`.
+    uint8_t cell_shift = std::countr_zero<unsigned>(line_nibbles);
+
+    bool is_split() const { return 1 << cell_shift < line_nibbles; }
   };
   using Page = std::array<Line, page_lines>;
-  using Split = std::array<List, line_bytes>;  // By each cell's first byte.
 
   Line& line_at(uint64_t address);
-  void split(Line& line, int cell_bytes);
+  void split(Line& line, int cell_shift);
   List push(const Access& access, List next);
   List drop_first(List list);
   List copy(List list);
@@ -75,7 +76,7 @@ class Shadow {
   std::unordered_map<uint64_t, Page> pages_;
   uint64_t recent_key_ = 0;
   Page* recent_page_ = nullptr;
-  std::vector<Split> splits_;
+  std::vector<List> cells_;
   std::vector<Entry> entries_{1};
   List free_ = 0;
 };

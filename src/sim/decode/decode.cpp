@@ -4,6 +4,8 @@
 #include <algorithm>
 
 #include "ir/ops.h"
+#include "ir/traverse.h"
+#include "passes/foreign_calls.h"
 #include "sim/cuda/models.h"
 #include "sim/decode/expand.h"
 #include "sim/decode/values.h"
@@ -30,6 +32,17 @@ Model find_model(const ir::OpInfo* info) {
 bool has_no_effect(const Op& op) {
   return op.is(ops::annotate_layout) || op.is(ops::annotate_safe_value) || op.is(ops::set_register_limit) ||
          op.is(ops::launch_wait) || op.is(ops::launch_release);
+}
+
+// A fence lets relaxed atomics order other accesses. Rather than pair the two up, all atomics then do.
+void take_memory_fences(ir::Kernel& kernel, Code& code) {
+  ir::rewrite_ops(kernel.body, [&](Op op, ir::Block& block) {
+    if (op.is(ops::call_foreign) && op.results.empty() && op.attributes.text("function").starts_with("__threadfence")) {
+      code.has_memory_fence = code.has_ordered_atomics = true;
+    } else {
+      block.push_back(std::move(op));
+    }
+  });
 }
 
 class Decoder {
@@ -75,7 +88,7 @@ class Decoder {
     if (op.is(ops::team)) return team(op, statement);
     if (op.is(ops::loop)) return counted_loop(op, statement);
     if (op.is(ops::while_loop)) return while_loop(op, statement);
-    if (op.is(ops::call_foreign)) return foreign_call(op, statement);
+
     if (op.is(ops::break_loop) || op.is(ops::continue_loop)) {
       if (loops_.empty()) ir::internal_error("{} is outside any loop", op.info->name);
       (op.is(ops::break_loop) ? loops_.back().breaks : loops_.back().continues).push_back(emit({.run = jump_always}));
@@ -149,16 +162,6 @@ class Decoder {
               {.run = repeat_while, .immediate = statement.start, .statement = &statement});
   }
 
-  void foreign_call(const Op& op, const Statement& statement) {
-    const std::string_view function = op.attributes.text("function");
-    if (function.starts_with("__threadfence") && op.results.empty()) {
-      code_.has_memory_fence = code_.has_ordered_atomics = true;
-      return;
-    }
-    throw ir::CompileError(statement.span, "the simulator cannot run the device function {}", function)
-        .hint("write it with the language's own operations, or run this kernel on a GPU without checking");
-  }
-
   void modelled(const Op& op, Statement& statement) {
     statement.model = find_model(op.info);
     if (statement.model == nullptr)
@@ -216,6 +219,8 @@ std::unique_ptr<const Code> decode_kernel(ir::Kernel kernel, const ir::Program& 
   }
   auto code = std::make_unique<Code>();
   code->is_lowered = kernel.attributes.has("shared_bytes");
+  take_memory_fences(kernel, *code);
+  passes::resolve_foreign_calls(kernel, program);
   if (!code->is_lowered) expand_tiles(kernel, program);
   code->kernel = std::move(kernel);
   Decoder(*code, program).run();

@@ -123,8 +123,7 @@ Port::Port(Warp& warp, Lanes lanes, const Place& place, Channel channel, int age
   const bool is_shared = place.storage->memory == Memory::shared;
   if (place.storage->memory == Memory::local) report_wrong_memory(place, "shared or global");
   if (!block_.is_checked || (tensor_ != nullptr && !tensor_->may_change)) return;
-  // Before lowering, nothing says which threads hold the two halves of a byte.
-  if (place.element_bits < 8 && !block_.code->is_lowered) return;
+
   Grid& grid = *block_.grid;
   shadow_ = is_shared ? &block_.shadow : &grid.shadow;
   if (channel != Channel::bulk_load) {
@@ -158,8 +157,9 @@ void Port::touch(int64_t offset, int bytes, Touch touch) {
   if (shadow_ == nullptr) return;
   access_.touch = touch;
   viewpoint_.needs_proxy_fence = touch == Touch::read && is_async_proxy(access_.channel) && shadow_ == &block_.shadow;
-  if (const auto hazard = shadow_->record(base_ + offset, bytes, access_, viewpoint_)) {
-    report_hazard(warp_, access_, static_cast<int64_t>(hazard->address - base_), *hazard);
+  if (const auto hazard =
+          shadow_->record(2 * (base_ + offset) + trims_[0], 2 * bytes - trims_[0] - trims_[1], access_, viewpoint_)) {
+    report_hazard(warp_, access_, static_cast<int64_t>(hazard->address / 2 - base_), *hazard);
   }
 }
 

@@ -48,10 +48,13 @@ class Port {
   void write(int64_t offset, const Chunk& chunk, Touch touch = Touch::write);
   // Without a record: for the first half of an update.
   Chunk peek(int64_t offset, int bytes);
-  // Only a record.
-  void touch(int64_t offset, int bytes, Touch touch);
+  // From now on, accesses leave the low half of their first byte, or the high half of their last, to others.
+  void trim(bool skips_first_half, bool skips_last_half) {
+    trims_ = {skips_first_half ? 1 : 0, skips_last_half ? 1 : 0};
+  }
 
  private:
+  void touch(int64_t offset, int bytes, Touch touch);
   uint8_t* pointer(int64_t offset, int bytes, bool to_write);
   void mark_written(int64_t offset, const Chunk& chunk);
 
@@ -62,6 +65,7 @@ class Port {
   uint64_t base_;
   Tensor* tensor_ = nullptr;
   Shadow* shadow_ = nullptr;
+  std::array<int, 2> trims_{};
   Access access_;
   Viewpoint viewpoint_;
 };

@@ -53,6 +53,7 @@ struct Elements {
         const int bytes = (first_bit + elements * width.bits() + 7) / 8;
         if (warp.block->code->is_lowered)
           require_aligned(warp, lane, place, start >> 3, std::bit_floor<unsigned>(bytes));
+        port.trim(first_bit != 0, (first_bit + elements * width.bits()) % 8 != 0);
         visit(port, Piece{lane, start >> 3, bytes, first_bit, element, element + elements});
         element += elements;
       }
