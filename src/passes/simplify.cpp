@@ -79,7 +79,7 @@ void simplify_into(Block& result, Op op, Facts& facts) {
     ir::substitute(op.body(), {{op.results[0], ir::zero(op.results[0].type())}});
     return splice(result, std::move(op.body()), facts);
   }
-  if (op.is(ops::assertion) && ir::is_constant(op.operands[0], 1)) return;
+  if ((op.is(ops::assertion) || op.is(ops::assume)) && ir::is_constant(op.operands[0], 1)) return;
 
   for (size_t index = 0; index < op.blocks.size(); ++index) {
     if (op.blocks[index].empty()) continue;

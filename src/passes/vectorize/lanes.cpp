@@ -48,11 +48,12 @@ Memory::Memory(ir::Kernel& kernel, const ir::Program& program)
   }
 }
 
-int64_t Memory::alignment_bits(const Buffer& buffer) const {
+int Memory::widest_access(const Buffer& buffer) const {
   const Buffer& storage = ir::storage_of(buffer);
-  if (storage->space != ir::Space::global) return std::gcd(storage->address.value_or(0) * 8, widest_access_bits);
   // Nothing is known about a tensor that the kernel makes from a pointer.
-  return tensors_.contains(storage) ? program_.tensor_alignment * 8 : 8;
+  const int64_t tensor_alignment = tensors_.contains(storage) ? program_.tensor_alignment : 1;
+  const int64_t bytes = storage->space == ir::Space::global ? tensor_alignment : storage->address.value_or(0);
+  return std::max(static_cast<int>(std::gcd(bytes * 8, widest_access_bits)) / buffer->element.bits(), 1);
 }
 
 bool Memory::may_overlap(const Buffer& first, const Buffer& second) const {
@@ -112,8 +113,7 @@ int Lanes::width(const Buffer& buffer, const std::vector<Expr>& indices, int lim
   if (!depends_only_on_lane(place) || buffer->element == ir::Scalar::pointer) return 0;
   if (!ir::uses(place, index) || !place.type().is_integer()) return 1;
 
-  const int64_t bits = std::min<int64_t>(memory.alignment_bits(buffer), widest_access_bits);
-  for (int lanes = std::min({count, limit, static_cast<int>(bits / buffer->element.bits())}); lanes > 1; lanes /= 2) {
+  for (int lanes = std::min({count, limit, memory.widest_access(buffer)}); lanes > 1; lanes /= 2) {
     arith::Facts facts = outside;
     const Expr run = ir::variable("run", index.type());
     const Expr step = ir::variable("step", index.type());

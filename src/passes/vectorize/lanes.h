@@ -18,7 +18,7 @@ class Memory {
  public:
   Memory(ir::Kernel& kernel, const ir::Program& program);
 
-  int64_t alignment_bits(const ir::Buffer& buffer) const;
+  int widest_access(const ir::Buffer& buffer) const;  // In elements, as far as the buffer's alignment allows.
   bool may_overlap(const ir::Buffer& first, const ir::Buffer& second) const;
   bool is_read_only(const ir::Buffer& buffer) const { return read_only_.contains(ir::storage_of(buffer)); }
 

@@ -89,8 +89,10 @@ bool append_move(const Op& store, const Lanes& lanes, bool may_be_async, Block& 
 }  // namespace
 
 std::optional<Block> as_moves(const Lanes& lanes, bool may_be_async) {
-  // Elsewhere, one statement could pass a value to the next through a place that the lanes share.
-  if (lanes.body.size() != 1 && !may_be_async) return std::nullopt;
+  // The statements run one after another for all lanes, so none may pass a value on through a place that lanes share.
+  const Effects effects = effects_of(lanes.body);
+  const auto is_written = [&](const ir::Buffer& storage) { return lanes.is_written(storage); };
+  if (lanes.body.size() > 1 && std::ranges::any_of(effects.reads, is_written)) return std::nullopt;
   Block result;
   for (const Op& op : lanes.body) {
     if (!append_move(op, lanes, may_be_async, result)) return std::nullopt;

@@ -8,7 +8,12 @@
 // which keeps every load ahead of the stores that followed it. So the one thing to look for is a write
 // that comes before another access to what may be the same element. Accesses with the very same index
 // are no trouble: they form one stream, and share its stage.
+//
+// Streams that are not contiguous may still cover a run between them, as a[2 e] and a[2 e + 1] do, or as
+// a[e / 2] does alone. They then share one stage for that window.
 #include <algorithm>
+#include <numeric>
+#include <set>
 
 #include "ir/make.h"
 #include "ir/ops.h"
@@ -43,7 +48,14 @@ struct Stream {
   Expr is_loaded = ir::boolean(false);
   Expr is_stored = ir::boolean(false);
   std::vector<Expr> partial_loads;  // The conditions of loads that only some lanes may do.
-  Buffer stage;
+  Expr staged;                      // The load that takes the place of each access.
+};
+
+// Elements that vectors move to or from one stage.
+struct Window {
+  std::vector<Stream*> streams;
+  Expr start;  // Undefined if the window is one contiguous stream.
+  int length = 0;
 };
 
 struct Access {
@@ -52,6 +64,16 @@ struct Access {
 };
 
 Expr either(const Expr& left, const Expr& right) { return ir::same(left, right) ? left : left || right; }
+
+constexpr int64_t longest_window = 64;
+
+bool happen_together(const Stream& first, const Stream& second) {
+  const Expr& one = first.guarded_load;
+  const Expr& other = second.guarded_load;
+  return first.place.buffer == second.place.buffer && ir::same(first.is_loaded, second.is_loaded) &&
+         ir::same(first.is_stored, second.is_stored) && one.defined() == other.defined() &&
+         (!one.defined() || (ir::same(one.operand(0), other.operand(0)) && ir::same(one.operand(2), other.operand(2))));
+}
 
 // The most lanes that one instruction adds at once.
 int atomic_width(const Op& atomic) {
@@ -69,12 +91,18 @@ class Stager {
 
   void run(Block& before, Block& after) {
     collect(lanes_.body, {});
+    const std::vector<Window> windows = find_windows();
     drop_unsafe_streams();
-    for (Stream& stream : streams_) {
-      if (stream.width < 2) continue;
-      stream.stage = lanes_.memory.make_stage(stream.place.buffer, lanes_.count);
-      ir::append(before, ir::guarded(stream.is_loaded, fill(stream), lanes_.span));
-      ir::append(after, ir::guarded(stream.is_stored, drain(stream), lanes_.span));
+    for (const Window& window : windows) {
+      if (std::ranges::any_of(window.streams, [](const Stream* stream) { return stream->width < 2; })) continue;
+      const Stream& leader = *window.streams.front();
+      const Buffer stage = lanes_.memory.make_stage(leader.place.buffer, window.length);
+      for (Stream* stream : window.streams) {
+        const Expr slot = window.start.defined() ? stream->place.starts[0] - window.start : lanes_.index;
+        stream->staged = ir::load(stage, {lanes_.inside.simplify(ir::cast(ir::Scalar::int32, slot))});
+      }
+      ir::append(before, ir::guarded(leader.is_loaded, fill(window, stage), lanes_.span));
+      ir::append(after, ir::guarded(leader.is_stored, drain(window, stage), lanes_.span));
     }
     redirect(lanes_.body);
   }
@@ -120,8 +148,9 @@ class Stager {
   void note_load(const Expr& load, const Expr& guarded_load, const Path& path) {
     Stream& stream = note(ir::point(load->buffer, load->operands), false, guarded_load);
     if (load.type() != load->buffer->element) stream.width = 0;
-    if (stream.width < 2 || ir::is_constant(stream.is_stored, 1)) return;
-    if (path.is_partial && !can_load_anyway(stream, path)) return stream.partial_loads.push_back(path.condition);
+    if (stream.width == 0 || ir::is_constant(stream.is_stored, 1)) return;
+    if (path.is_partial && (stream.width < 2 || !can_load_anyway(stream, path)))
+      return stream.partial_loads.push_back(path.condition);
     stream.is_loaded = either(stream.is_loaded, path.condition);
   }
 
@@ -173,6 +202,53 @@ class Stager {
     }
   }
 
+  // Adds the elements that the stream touches, counted from `origin`, if they are near it and known.
+  bool add_offsets(const Stream& stream, const Expr& origin, std::set<int64_t>& offsets) const {
+    const Expr& index = stream.place.starts[0];
+    if (index.type() != origin.type()) return false;
+    std::set<int64_t> all = offsets;
+    for (int lane = lanes_.count; lane-- > 0;) {
+      const auto offset = ir::as_integer(lanes_.at(index - origin, lane));
+      if (!offset || *offset < -longest_window || *offset > longest_window) return false;
+      all.insert(*offset);
+    }
+    offsets = std::move(all);
+    return true;
+  }
+
+  std::vector<Window> find_windows() {
+    const auto is_scattered = [&](const Stream& stream) {
+      return stream.width == 1 && stream.atomic == nullptr && stream.place.starts[0].type().is_signed() &&
+             ir::uses(stream.place.starts[0], lanes_.index);
+    };
+    std::vector<Window> windows;
+    std::vector<Stream*> scattered;
+    for (Stream& stream : streams_) {
+      if (stream.width > 1) windows.push_back({{&stream}, {}, lanes_.count});
+      if (is_scattered(stream)) scattered.push_back(&stream);
+    }
+    while (!scattered.empty()) {
+      const Stream& leader = *scattered.front();
+      const Expr origin = lanes_.at(leader.place.starts[0], 0);
+      Window window;
+      std::set<int64_t> offsets;
+      std::erase_if(scattered, [&](Stream* stream) {
+        const bool joins = happen_together(leader, *stream) && add_offsets(*stream, origin, offsets);
+        if (joins) window.streams.push_back(stream);
+        return joins || stream == &leader;
+      });
+      if (offsets.empty() || *offsets.rbegin() - *offsets.begin() + 1 != std::ssize(offsets)) continue;
+      window.start = lanes_.outside.simplify(origin + *offsets.begin());
+      window.length = static_cast<int>(offsets.size());
+      const int64_t width = std::gcd(std::gcd(lanes_.outside.divisor(window.start), window.length),
+                                     lanes_.memory.widest_access(leader.place.buffer));
+      if (width < 2) continue;
+      for (Stream* stream : window.streams) stream->width = static_cast<int>(width);
+      windows.push_back(std::move(window));
+    }
+    return windows;
+  }
+
   bool may_meet(const Stream& first, const Stream& second) const {
     if (!lanes_.memory.may_overlap(first.place.buffer, second.place.buffer)) return false;
     if (first.place.buffer != second.place.buffer || first.width == 0 || second.width == 0) return true;
@@ -203,26 +279,31 @@ class Stager {
     }
   }
 
-  Block fill(const Stream& stream) const {
+  Expr index_at(const Window& window, int slot) const {
+    if (window.start.defined()) return lanes_.outside.simplify(window.start + slot);
+    return lanes_.at(window.streams.front()->place.starts[0], slot);
+  }
+
+  Block fill(const Window& window, const Buffer& stage) const {
+    const Stream& stream = *window.streams.front();
     Block block;
-    const ir::Type type = run_of(stream.place.buffer->element, stream.width);
-    for (int first = 0; first < lanes_.count; first += stream.width) {
-      Expr value = ir::load(stream.place.buffer, {lanes_.at(stream.place.starts[0], first)}, type);
+    for (int first = 0; first < window.length; first += stream.width) {
+      Expr value = ir::load(stream.place.buffer, {index_at(window, first)}, run_of(stage->element, stream.width));
       if (const Expr& guarded = stream.guarded_load; guarded.defined()) {
         value = ir::select(guarded.operand(0), value, repeated(guarded.operand(2), stream.width));
       }
-      block.push_back(ir::make_store(stream.stage, {first}, value, lanes_.span));
+      block.push_back(ir::make_store(stage, {first}, value, lanes_.span));
     }
     return block;
   }
 
-  Block drain(const Stream& stream) const {
+  Block drain(const Window& window, const Buffer& stage) const {
+    const Stream& stream = *window.streams.front();
     Block block;
-    const ir::Type type = run_of(stream.place.buffer->element, stream.width);
-    for (int first = 0; first < lanes_.count; first += stream.width) {
+    for (int first = 0; first < window.length; first += stream.width) {
       Op op = stream.atomic != nullptr ? *stream.atomic : Op(ops::store, {}, {}, {}, lanes_.span);
-      op.regions = {ir::point(stream.place.buffer, {lanes_.at(stream.place.starts[0], first)})};
-      op.operands = {ir::load(stream.stage, {first}, type)};
+      op.regions = {ir::point(stream.place.buffer, {index_at(window, first)})};
+      op.operands = {ir::load(stage, {first}, run_of(stage->element, stream.width))};
       block.push_back(std::move(op));
     }
     return block;
@@ -233,7 +314,7 @@ class Stager {
     const bool is_guarded = is_guarded_load(value);
     if (const Expr& load = is_guarded ? value.operand(1) : value; load.is(ExprKind::load)) {
       const Stream* stream = find(ir::point(load->buffer, load->operands), is_guarded ? value : Expr());
-      if (stream != nullptr && stream->stage) return ir::load(stream->stage, {lanes_.index});
+      if (stream != nullptr && stream->staged.defined()) return stream->staged;
     }
     return map_operands(value, [&](const Expr& operand, size_t position) {
       // This load was not noted by itself, so it may not be among those that a stage was filled for.
@@ -245,8 +326,9 @@ class Stager {
   void redirect(Block& block) {
     ir::edit_each_op(block, [&](Op& op) {
       const Stream* stream = op.regions.empty() ? nullptr : find(op.regions[0], {}, op.is(ops::atomic) ? &op : nullptr);
-      if (stream != nullptr && stream->stage)
-        op = ir::make_store(stream->stage, {lanes_.index}, op.operands[0], op.span);
+      if (stream != nullptr && stream->staged.defined()) {
+        op = ir::make_store(stream->staged->buffer, stream->staged->operands, op.operands[0], op.span);
+      }
       ir::edit_each_expr(op, [&](const Expr& value) { return redirect(value); });
     });
   }

@@ -125,7 +125,7 @@ class Interpreter {
   std::map<Cell, int64_t> memory_;
 };
 
-// Lanes are independent: each writes only at `i`, `i + 64` or `e`, and reads written buffers only there.
+// Lanes are independent: each has its own places in the written buffers, and reads them only there.
 class Generator {
  public:
   explicit Generator(unsigned seed) : random_(seed) {}
@@ -145,6 +145,7 @@ argument h: global float16[n]
 argument rows: global int32[32]
 argument b: global float32[3, {0}]
 argument c: global float16[{0}]
+argument d: global float32[{0}]
 argument sums: global float32[n]
 symbol n: int32
 requires n % {1} == 0
@@ -174,9 +175,27 @@ kernel k(tx in 0..3):
 
   std::string number(int depth) {
     if (depth == 0) {
-      return pick({"a[row, i]", "a[row, i]", "a[tx, 2]", "a[0, i * 2]", "a[1, i + 2]", "a[rows[i], 1]", "float32(h[i])",
-                   "float32(h[rows[tx] * 8 + e])", "b[tx, i]", "b[tx, i + 64]", "float32(c[i])", "s[i + 8]", "r[e]",
-                   "total[0]", "float32(i)", "1.0"});
+      return pick({"a[row, i]",
+                   "a[row, i]",
+                   "a[tx, 2]",
+                   "a[0, i * 2]",
+                   "(a[0, i * 2] + a[0, i * 2 + 1])",
+                   "a[1, i // 2]",
+                   "a[2, 23 - i]",
+                   "d[i * 2]",
+                   "(d[i * 2 + 1] + d[i * 2])",
+                   "a[1, i + 2]",
+                   "a[rows[i], 1]",
+                   "float32(h[i])",
+                   "float32(h[rows[tx] * 8 + e])",
+                   "b[tx, i]",
+                   "b[tx, i + 64]",
+                   "float32(c[i])",
+                   "s[i + 8]",
+                   "r[e]",
+                   "total[0]",
+                   "float32(i)",
+                   "1.0"});
     }
     const std::string left = number(depth - 1);
     const std::string right = number(depth - 1);
@@ -190,7 +209,9 @@ kernel k(tx in 0..3):
       const auto choice = random_() % (depth > 0 ? 13 : 10);
       const std::string value = number(static_cast<int>(random_() % 3));
       text += indent;
-      if (choice < 7) {
+      if (choice == 0) {
+        text += format("d[i * 2] = {}\n{}d[i * 2 + 1] = {}\n", value, indent, number(0));
+      } else if (choice < 7) {
         text +=
             format("{} = {}\n", pick({"b[tx, i]", "b[tx, i]", "b[tx, i + 64]", "s[i + 8]", "r[e]", "total[0]"}), value);
       } else if (choice == 7) {

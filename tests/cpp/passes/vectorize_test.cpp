@@ -293,6 +293,32 @@ TEST(Vectorize, JoinsElementsThatAreVectors) {
   )");
 }
 
+TEST(Vectorize, CoversInterleavedAndRepeatedElements) {
+  expect_rewrite(vectorize, R"(
+    argument a: global float32[1024]
+    argument b: global float32[1024]
+    tensor_alignment 16
+    kernel k(tx in 0..128):
+      for e in 0..4 {kind="vectorized"}:
+        b[tx * 8 + e * 2] = a[tx * 2 + e // 2]
+        b[tx * 8 + e * 2 + 1] = 1.0
+      for e in 0..4 {kind="vectorized"}: b[tx * 8 + e * 2] = 1.0
+  )",
+                 R"(
+    kernel k(tx in 0..128):
+      buffer a_lanes: local float32[2]
+      buffer b_lanes: local float32[8]
+      a_lanes[0] = a.float32x2[tx * 2]
+      for e in 0..4 {kind="unrolled"}:
+        b_lanes[e * 2] = a_lanes[e // 2]
+        b_lanes[e * 2 + 1] = 1.0
+      b[tx * 8] = b_lanes.float32x4[0]
+      b[tx * 8 + 4] = b_lanes.float32x4[4]
+      for e in 0..4 {kind="unrolled"}:
+        b[tx * 8 + e * 2] = 1.0
+  )");
+}
+
 TEST(Vectorize, StoresWholeBytes) {
   expect_rewrite(vectorize, R"(
     argument packed: global int4[512]
