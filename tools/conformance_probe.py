@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import re
 import runpy
@@ -16,6 +17,7 @@ import pytest
 import tilewright
 
 _OUR_NAMES = re.compile(r"\b(tilelang|tilewright|tvm)\b", re.IGNORECASE)
+_LARGE = 1 << 20
 _REFUSALS = (tilewright.CompileError, tilewright.ArgumentError, tilewright.CheckError)
 
 
@@ -69,6 +71,34 @@ def watch_kernels(recorder: Recorder, wants_cubins: bool) -> None:
     kernel_class.__init__ = watched
 
 
+def skip_large_references() -> None:
+    """torch leaves large floating-point results uncomputed. Integers are computed, since they may become sizes."""
+    import torch
+    from torch.utils._python_dispatch import TorchDispatchMode
+    from torch.utils._pytree import tree_leaves, tree_map_only
+
+    def is_large(value: Any) -> bool:
+        return isinstance(value, torch.Tensor) and value.is_floating_point() and value.numel() >= _LARGE
+
+    class Skipper(TorchDispatchMode):  # type: ignore[misc]
+        def __torch_dispatch__(self, func: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
+            keywords = keywords or {}
+            if func._schema.is_mutable and func.__name__.partition(".")[0].endswith("_") and is_large(arguments[0]):
+                if torch.Tag.inplace_view not in func.tags:
+                    return arguments[0]
+            elif not func.is_view and not func._schema.is_mutable:
+                is_factory = "device" in keywords
+                if is_factory or any(map(is_large, tree_leaves(arguments))):
+                    with contextlib.suppress(RuntimeError, NotImplementedError):
+                        shapes = tree_map_only(torch.Tensor, lambda tensor: tensor.to("meta"), arguments)
+                        result = func(*shapes, **keywords | ({"device": "meta"} if is_factory else {}))
+                        if is_large(result):
+                            return torch.empty_like(result, device="cpu")
+            return func(*arguments, **keywords)
+
+    Skipper().__enter__()
+
+
 def skip_launches() -> None:
     """Calls still check their arguments and allocate. Comparisons pass, so that later kernels are reached."""
     import torch
@@ -76,7 +106,7 @@ def skip_launches() -> None:
     def call(kernel: Any, *arguments: Any) -> Any:
         outputs = kernel._allocate(arguments)
         for output in outputs if isinstance(outputs, list) else [outputs]:
-            if isinstance(output, torch.Tensor):
+            if isinstance(output, torch.Tensor) and not output.is_floating_point():
                 output.untyped_storage().fill_(0)
         return outputs
 
@@ -104,6 +134,8 @@ def main(mode: str, log: str, program: str) -> int:
     watch_kernels(recorder, wants_cubins=mode != "run")
     if mode == "compile-only":
         skip_launches()
+        if not tilewright._core.devices():
+            skip_large_references()
     sys.argv, sys.path[0] = [program], str(Path(program).parent)
     if Path(program).name.startswith("test_"):
         status = pytest.main([program, "--quiet", "--tb=short", "-p", "no:cacheprovider"], [recorder])

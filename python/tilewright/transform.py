@@ -1,8 +1,16 @@
 """The keys of `pass_configs`."""
 
 import enum
+from typing import TypeVar
 
-__all__ = ["PassConfigKey"]
+__all__ = ["PassConfigKey", "simplify_prim_func"]
+
+_Decorated = TypeVar("_Decorated")
+
+
+def simplify_prim_func(func: _Decorated) -> _Decorated:
+    """A decorator that changes nothing, because every program is simplified as it is compiled."""
+    return func
 
 
 class PassConfigKey(str, enum.Enum):

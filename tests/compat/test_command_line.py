@@ -80,9 +80,14 @@ assert determine_target("c") == "cpu" and driver.get_num_sms() > 0
     succeeds("run", "-c", program)
 
 
-@pytest.mark.parametrize("module", ["tilelang.carver.roller", "tilelang.rocm", "tvm.relax"])
-def test_internals_are_refused_by_name(module):
-    assert f"`{module}` is not supported" in tilewright("run", "-c", f"import {module}").stderr
+@pytest.mark.parametrize("module", ["tilelang.carver.roller", "tilelang.carver.arch", "tilelang.rocm", "tvm.relax"])
+def test_internals_can_be_imported_and_are_refused_on_use(module):
+    error = tilewright("run", "-c", f"from {module} import Thing\nclass Mine(Thing): ...\nThing()").stderr
+    assert f"CompileError: error: `{module}.Thing` is not supported\n  --> <string>:3" in error
+
+
+def test_a_misspelt_module_is_not_found():
+    assert "ModuleNotFoundError: `tilelang.langauge`" in tilewright("run", "-c", "import tilelang.langauge").stderr
 
 
 def test_check_names_a_race(tmp_path):
@@ -132,7 +137,7 @@ def test_the_conformance_runner_sorts_programs(tmp_path):
     programs = {
         "passed": ("good.py", KERNEL),
         "wrong": ("test_bad.py", f"{KERNEL}\ndef test_sum():\n    assert x.sum() == 0"),
-        "refused": ("internal.py", "import tilelang.carver.roller"),
+        "refused": ("internal.py", "import tilelang.tools; tilelang.tools.plot_layout()"),
         "missing package": ("needy.py", "import tilelang, no_such_package"),
         "crashed": ("killed.py", "import tilelang, os; os.abort()"),
         "no kernel": ("library.py", "import tilelang"),

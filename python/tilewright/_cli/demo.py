@@ -131,7 +131,7 @@ def main(on_cpu: bool = False) -> int:
         table.add_row(*row)
         all_right &= is_right
     console.print(table)
-    console.print("In parentheses: the worst error of any element, as a share of the largest element.")
+    console.print("In parentheses: the worst error, as a share of the largest element.")
     console.print(f"The kernels are in {demo_kernels.__file__}", markup=False, soft_wrap=True)
     console.print("Run a TileLang program of your own with: tilewright run program.py")
     return 0 if all_right else 1

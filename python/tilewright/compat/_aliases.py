@@ -6,77 +6,99 @@ import functools
 import importlib
 import importlib.abc
 import importlib.util
+import re
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
 import tilewright
+from tilewright.compat._unsupported import unsupported
 
 # The release of TileLang whose language and API Tilewright follows. Programs compare versions with it.
 _TILELANG_VERSION = "0.1.15"
 
 # `tilelang.x.y` is `tilewright.x.y`, unless it or a module above it is here. TileLang has many paths to one name.
 _MOVED = {
-    "tilelang.autotuner.capture": "tilewright.autotuner",
-    "tilelang.autotuner.param": "tilewright.autotuner",
-    "tilelang.autotuner.tuner": "tilewright.autotuner",
-    "tilelang.backend": "tilewright.utils",
-    "tilelang.carver.arch.driver.cuda_driver": "tilewright.carver.arch.driver",
-    "tilelang.cuda": "tilewright.utils",
-    "tilelang.engine.callback": "tilewright.engine",
-    "tilelang.engine.lower": "tilewright.engine",
-    "tilelang.jit": "tilewright",
-    "tilelang.jit.kernel": "tilewright",
-    "tilelang.layout.swizzle": "tilewright.layout",
-    "tilelang.primitives": "tilewright.language",
-    "tilelang.primitives.gemm": "tilewright.language",
-    "tilelang.primitives.gemm.base": "tilewright.language",
-    "tilelang.tileop": "tilewright.language",
-    "tilelang.tileop.base": "tilewright.language",
-    "tilelang.transform.pass_config": "tilewright.transform",
-    "tilelang.tvm": "tilewright.tvm",
-    "tilelang": "tilewright",
-    "tvm.testing": "tilewright.testing",
-    "tvm.testing.utils": "tilewright.testing",
-    "tvm": "tilewright.tvm",
+    "tilelang": "",
+    "tilelang.autotuner.capture": "autotuner",
+    "tilelang.autotuner.param": "autotuner",
+    "tilelang.autotuner.tuner": "autotuner",
+    "tilelang.backend.target": "utils.target",
+    "tilelang.carver.arch.driver.cuda_driver": "carver.arch.driver",
+    "tilelang.cpu.language": "language",
+    "tilelang.cuda.intrinsics.layout.mma_layout.make_mma_swizzle_layout": "layout.make_swizzled_layout",
+    "tilelang.cuda.intrinsics.make_mma_swizzle_layout": "layout.make_swizzled_layout",
+    "tilelang.cuda.language": "language",
+    "tilelang.cuda.target": "utils.target",
+    "tilelang.engine.callback": "engine",
+    "tilelang.engine.lower": "engine",
+    "tilelang.jit": "",
+    "tilelang.jit.kernel": "",
+    "tilelang.language.common": "language",
+    "tilelang.layout.fragment": "layout",
+    "tilelang.layout.layout": "layout",
+    "tilelang.layout.swizzle": "layout",
+    "tilelang.rocm.target.target_is_cdna": "utils.target.target_is_hip",
+    "tilelang.rocm.target.target_is_gfx950": "utils.target.target_is_hip",
+    "tilelang.rocm.target.target_is_hip": "utils.target.target_is_hip",
+    "tilelang.tileop.base": "language",
+    "tilelang.transform.pass_config": "transform",
+    "tilelang.tvm": "tvm",
+    "tvm": "tvm",
+    "tvm.testing": "testing",
+    "tvm.testing.utils": "testing",
+    "tvm.tir.expr": "tvm.tirx",
+    "tvm.tirx.expr": "tvm.tirx",
 }
+
+# What Tilewright lacks below these can still be imported, and is refused when it is used. Programs often import
+# such names for a path that they do not take: another kind of hardware, or an option that is off.
+_REFUSED_ON_USE = re.compile(
+    r"tilelang\.(analysis|ascend|backend|carver|contrib|cpu|cuda|engine|instrumentation|intrinsics|ir|metal|rocm"
+    r"|tileop|tools|transform|tvm|webgpu)(\..*)?|tvm\..*"
+)
 
 
 def _resolve(name: str) -> Any:
-    """The module, or the namespace in one, that `name` stands for. None if there is none."""
+    """What `name` stands for, or None."""
     if name in _MOVED:
-        return functools.reduce(getattr, _MOVED[name].split(".")[1:], tilewright)
+        return functools.reduce(getattr, filter(None, _MOVED[name].split(".")), tilewright)
     parent_name, _, child = name.rpartition(".")
     parent = _resolve(parent_name)
     if parent is None or child.startswith("_"):
         return None
     if hasattr(parent, "__path__") and importlib.util.find_spec(f"{parent.__name__}.{child}"):
         return importlib.import_module(f"{parent.__name__}.{child}")
-    return getattr(parent, child, None)
+    if isinstance(parent, ModuleType) and hasattr(parent, child):
+        return getattr(parent, child)
+    return unsupported(name) if _REFUSED_ON_USE.fullmatch(name) else None
 
 
 class _Alias(ModuleType):
-    """Shows another module's names under TileLang's path.
+    """Shows the names of one of Tilewright's modules under TileLang's path.
 
-    Importing `a.b` stores the module in `a.b`. On Tilewright's own package that would replace the function `jit`.
+    The module itself cannot stand there: importing `a.b` stores it in `a.b`, which would replace the function `jit`.
     """
 
     __slots__ = ("_target",)
 
     def __getattr__(self, name: str) -> Any:
-        if f"{self.__name__}.{name}" in _MOVED and not hasattr(self._target, name):
-            return importlib.import_module(f"{self.__name__}.{name}")
-        value = getattr(self._target, name)
-        is_ours = isinstance(value, ModuleType) and value.__name__.startswith("tilewright.")
-        return importlib.import_module(f"{self.__name__}.{name}") if is_ours and not name.startswith("_") else value
+        path = f"{self.__name__}.{name}"
+        if isinstance(self._target, ModuleType) and (found := getattr(self._target, name, self)) is not self:
+            if name.startswith("_") or not (isinstance(found, ModuleType) and found.__name__.startswith("tilewright")):
+                return found
+        elif name.startswith("_") or (found := _resolve(path)) is None:
+            raise AttributeError(f"`{path}` is not among the names that Tilewright provides")
+        has_moved_parts = any(moved.startswith(f"{path}.") for moved in _MOVED)
+        return importlib.import_module(path) if isinstance(found, ModuleType) or has_moved_parts else found
 
     def __setattr__(self, name: str, value: object) -> None:
         if name.startswith("__") or name == "_target":
             super().__setattr__(name, value)
         elif not isinstance(value, _Alias):
             setattr(self._target, name, value)
-        elif isinstance(getattr(self._target, name, value), ModuleType):
+        elif isinstance(vars(self._target).get(name, value), ModuleType):
             super().__setattr__(name, value)
 
     def __dir__(self) -> list[str]:
@@ -88,22 +110,18 @@ class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         if name.partition(".")[0] not in ("tilelang", "tvm"):
             return None
         if _resolve(name) is None:
-            raise ModuleNotFoundError(
-                f"`{name}` is not supported: Tilewright provides TileLang's language and host API for NVIDIA GPUs "
-                "and CPUs, but not its compiler's internals, TVM's, or the modules for other hardware",
-                name=name,
-            )
+            raise ModuleNotFoundError(f"`{name}` is not among the modules that Tilewright provides", name=name)
         return ModuleSpec(name, self, is_package=True)
 
     def create_module(self, spec: ModuleSpec) -> ModuleType:
-        alias, target = _Alias(spec.name), _resolve(spec.name)
-        alias._target = target
+        alias: Any = _Alias(spec.name)
+        alias._target = target = _resolve(spec.name)
         alias.__doc__ = target.__doc__
         if not hasattr(target, "__all__"):
             alias.__all__ = [name for name in dir(target) if not name.startswith("_")]
         if spec.name == "tilelang":
             alias.__version__ = _TILELANG_VERSION
-        return alias
+        return alias  # type: ignore[no-any-return]
 
     def exec_module(self, module: ModuleType) -> None:
         """An alias has no code of its own."""

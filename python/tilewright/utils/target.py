@@ -5,7 +5,7 @@ from typing import Any
 import tilewright
 from tilewright import _core, _options
 
-__all__ = ["determine_target", "target_is_cuda"]
+__all__ = ["determine_target", "target_is_cuda", "target_is_hip"]
 
 
 def determine_target(target: object = "auto", return_object: bool = False) -> Any:
@@ -17,3 +17,8 @@ def determine_target(target: object = "auto", return_object: bool = False) -> An
 
 def target_is_cuda(target: object) -> bool:
     return bool(determine_target(target) != "cpu")
+
+
+def target_is_hip(target: object) -> bool:
+    """Programs ask this to choose their CUDA path. An AMD target itself is refused when it is compiled for."""
+    return _options.target_text(target).partition(" ")[0] in ("hip", "rocm")
