@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import argparse
 import collections
+import contextlib
 import multiprocessing
 import os
 import queue
@@ -26,9 +27,10 @@ from runners import RUNNERS, Runner, has_gpu
 
 def _serve(connection: Connection) -> None:
     os.environ["TILEWRIGHT_DISABLE_CACHE"] = "1"
-    while True:
-        text, runners = connection.recv()
-        connection.send(compare(text, runners, connection.send))
+    with contextlib.suppress(EOFError):
+        while True:
+            text, runners = connection.recv()
+            connection.send(compare(text, runners, connection.send))
 
 
 class Worker:
