@@ -8,6 +8,7 @@
 // Each axis is tested against the declared shape, so a column past the end does not reach the next row.
 // A test is left out only where the facts prove it, and a stored value is guarded knowing that its
 // store is in range.
+#include <algorithm>
 #include <map>
 #include <utility>
 
@@ -73,18 +74,35 @@ int elements_touched(const Op& access) {
   return (access.operands.empty() ? access.results[0] : access.operands[0]).type().lanes / element.lanes;
 }
 
+// Where an expression is evaluated.
+struct Site {
+  Facts facts;
+  ir::Span span;
+  Block* before = nullptr;  // Takes `let`s that run ahead of the statement. Null if it evaluates more than once.
+  Expr is_reached = ir::boolean(true);
+};
+
 // An index that reads memory appears three times in a guarded access, so its loads are done once, ahead.
-Expr with_loads_named(const Expr& index, Block& before, const ir::Span& span) {
+Expr with_loads_named(const Expr& index, Site& site) {
   if (!index->reads_memory) return index;
   if (!index.is(ExprKind::load) && !is_conditional(index, 1)) {
-    return map_operands(index, [&](const Expr& operand, size_t) { return with_loads_named(operand, before, span); });
+    return map_operands(index, [&](const Expr& operand, size_t) { return with_loads_named(operand, site); });
   }
-  for (const Op& earlier : before) {
-    if (ir::same(earlier.operands[0], index)) return earlier.results[0];
+  const Expr value = ir::select(site.is_reached, index, ir::zero(index.type()));
+  auto let =
+      std::ranges::find_if(*site.before, [&](const Op& earlier) { return ir::same(earlier.operands[0], value); });
+  if (let == site.before->end()) {
+    let = site.before->insert(let, ir::make_let(ir::variable("index", index.type()), value, site.span));
   }
-  Expr name = ir::variable("index", index.type());
-  before.push_back(ir::make_let(name, index, span));
-  return name;
+  site.facts.step_over(*let);
+  return let->results[0];
+}
+
+Guard guard_place(Region& place, int count, Site& site) {
+  Guard guard = guard_for(place, count, site.facts);
+  if (!guard.all_inside->reads_memory || site.before == nullptr) return guard;
+  for (Expr& index : place.starts) index = with_loads_named(index, site);
+  return guard_for(place, count, site.facts);
 }
 
 class Guarder {
@@ -101,10 +119,11 @@ class Guarder {
     if (!is_access || op.regions[0].buffer->space != ir::Space::global)
       return guard_loads(std::move(op), facts, result);
 
-    Site site{.facts = facts, .span = op.span};
+    Block before;
+    Site site{facts, op.span, &before};
     for (Expr& index : op.regions[0].starts) index = guard_loads(index, site);
     const Guard guard = guard_place(op.regions[0], elements_touched(op), site);
-    ir::append(result, std::move(site.before));
+    ir::append(result, std::move(before));
     facts = site.facts;
     if (ir::is_constant(guard.all_inside, 1)) return guard_operands(std::move(op), facts, result);
     if (op.is(ops::async_load) && !guard.can_straddle) {
@@ -131,14 +150,6 @@ class Guarder {
   }
 
  private:
-  // Where an expression is evaluated.
-  struct Site {
-    Facts facts;
-    ir::Span span;
-    bool can_hoist = true;  // It is evaluated just once, whenever the statement runs.
-    Block before;           // The `let`s that have been hoisted.
-  };
-
   Expr safe_value(const ir::Buffer& buffer) const {
     for (const ir::Buffer& candidate : {buffer, ir::storage_of(buffer)}) {
       const auto found = safe_values_.find(candidate);
@@ -153,25 +164,21 @@ class Guarder {
     return ir::zero(buffer->element);
   }
 
-  static Guard guard_place(Region& place, int count, Site& site) {
-    Guard guard = guard_for(place, count, site.facts);
-    if (!guard.all_inside->reads_memory || !site.can_hoist) return guard;
-    const size_t known = site.before.size();
-    for (Expr& index : place.starts) index = with_loads_named(index, site.before, site.span);
-    for (size_t next = known; next < site.before.size(); ++next) site.facts.step_over(site.before[next]);
-    return guard_for(place, count, site.facts);
-  }
-
   Expr guarded_element(const Region& place, const Facts& facts) const {
     return ir::select(is_inside(place, facts), ir::load(place.buffer, place.starts), safe_value(place.buffer));
   }
 
   Expr guard_loads(const Expr& value, Site& site) {
     if (!value->reads_memory) return value;
+    Expr first;
     Expr node = map_operands(value, [&](const Expr& operand, size_t position) {
-      if (!operand->reads_memory || !is_conditional(value, position)) return guard_loads(operand, site);
-      Site arm{.facts = site.facts, .can_hoist = false};
-      arm.facts.assume(condition_for(value, position));
+      if (position == 0) return first = guard_loads(operand, site);
+      if (!operand->reads_memory || !is_conditional(value, position) || first.type().lanes > 1) {
+        return guard_loads(operand, site);
+      }
+      const Expr condition = runs_on_false(value, position) ? !first : first;
+      Site arm{site.facts, site.span, site.before, site.is_reached && condition};
+      arm.facts.assume(condition);
       return guard_loads(operand, arm);
     });
     if (!value.is(ExprKind::load) || value->buffer->space != ir::Space::global) return node;
@@ -188,9 +195,10 @@ class Guarder {
   }
 
   void guard_loads(Op op, const Facts& facts, Block& result) {
-    Site site{.facts = facts, .span = op.span, .can_hoist = !op.is(ops::while_loop)};
+    Block before;
+    Site site{facts, op.span, op.is(ops::while_loop) ? nullptr : &before};
     ir::edit_each_expr(op, [&](const Expr& value) { return guard_loads(value, site); });
-    ir::append(result, std::move(site.before));
+    ir::append(result, std::move(before));
     result.push_back(std::move(op));
   }
 

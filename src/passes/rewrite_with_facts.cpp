@@ -19,10 +19,6 @@ void rewrite_with_facts(ir::Block& block, arith::Facts facts,
   block = std::move(rewritten);
 }
 
-ir::Expr condition_for(const ir::Expr& value, size_t position) {
-  return position == 2 || value.is(ir::ExprKind::logical_or) ? !value.operand(0) : value.operand(0);
-}
-
 ir::Expr map_operands(const ir::Expr& value, FunctionRef<ir::Expr(const ir::Expr&, size_t)> replace) {
   std::vector<ir::Expr> operands;
   for (size_t position = 0; position < value->operands.size(); ++position) {

@@ -16,8 +16,10 @@ inline bool is_conditional(const ir::Expr& value, size_t position) {
          (value.is(ir::ExprKind::select) || value.is(ir::ExprKind::logical_and) || value.is(ir::ExprKind::logical_or));
 }
 
-// What holds when that operand is evaluated.
-ir::Expr condition_for(const ir::Expr& value, size_t position);
+// Whether such an operand is evaluated when the first is false, rather than when it is true.
+inline bool runs_on_false(const ir::Expr& value, size_t position) {
+  return position == 2 || value.is(ir::ExprKind::logical_or);
+}
 
 // The node with `replace(operand, position)` for each operand. It is the same node if none changes.
 ir::Expr map_operands(const ir::Expr& value, FunctionRef<ir::Expr(const ir::Expr&, size_t)> replace);

@@ -109,9 +109,11 @@ class Stager {
 
  private:
   Path within(Path path, const Expr& condition) const {
-    if (condition.is(ExprKind::logical_and)) return within(within(path, condition.operand(0)), condition.operand(1));
+    if (condition.is(ExprKind::logical_and) && condition.type().lanes == 1)
+      return within(within(path, condition.operand(0)), condition.operand(1));
     // What this reads may be safe to read only in the lanes that get here.
-    if (!lanes_.is_invariant(condition) || (path.is_partial && condition->reads_memory)) return {path.condition, true};
+    if (condition.type().lanes > 1 || !lanes_.is_invariant(condition) || (path.is_partial && condition->reads_memory))
+      return {path.condition, true};
     return {path.condition && condition, path.is_partial};
   }
 
@@ -176,7 +178,11 @@ class Stager {
     for (size_t position = 0; position < value->operands.size(); ++position) {
       const Expr& operand = value.operand(position);
       if (operand->operands.empty() && !operand->buffer) continue;
-      collect(operand, is_conditional(value, position) ? within(path, condition_for(value, position)) : path);
+      if (is_conditional(value, position)) {
+        collect(operand, within(path, runs_on_false(value, position) ? !value.operand(0) : value.operand(0)));
+      } else {
+        collect(operand, path);
+      }
     }
     if (value.is(ExprKind::load) && value->buffer->space != Space::local) note_load(value, {}, path);
   }

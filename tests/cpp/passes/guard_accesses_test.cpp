@@ -56,6 +56,22 @@ TEST(GuardAccesses, LoadsAnIndirectIndexOnce) {
   )");
 }
 
+TEST(GuardAccesses, LoadsAConditionalIndexOnlyWhenItIsNeeded) {
+  expect_rewrite(passes::guard_accesses, R"(
+    argument a: global int32[50]
+    kernel k(tx in 0..128):
+      buffer s: shared int32[64]
+      let x = select(tx < 64, a[a[s[tx]]], 1)
+  )",
+                 R"(
+    kernel k(tx in 0..128):
+      buffer s: shared int32[64]
+      let index = select(tx < 64, s[tx], 0)
+      let index_1 = select(tx < 64, select(0 <= index and index < 50, a[index], 0), 0)
+      let x = select(tx < 64, select(0 <= index_1 and index_1 < 50, a[index_1], 0), 1)
+  )");
+}
+
 TEST(GuardAccesses, GivesZeroForASkippedAtomic) {
   expect_rewrite(passes::guard_accesses, R"(
     argument a: global int32[100]
