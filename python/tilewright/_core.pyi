@@ -1,7 +1,6 @@
 import enum
-from typing import NoReturn
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 class CompileError(ValueError): ...
 class ArgumentError(ValueError): ...

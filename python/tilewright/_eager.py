@@ -7,6 +7,7 @@ from, and stops once the tensors are declared. The second pass sees them as Pyth
 from __future__ import annotations
 
 import ast
+import contextlib
 import inspect
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
@@ -157,10 +158,8 @@ class Template:
         self._given = given
         self._is_checked = is_checked
         probe = _Probe(function.staged, function.awaited)
-        try:
+        with contextlib.suppress(_Declared):
             function.staged.trace_program(probe, function.types, fixed)
-        except _Declared:
-            pass
         tensors = {
             position: probe.tensors[name] for position, name in enumerate(function.types) if name in probe.tensors
         }

@@ -13,7 +13,8 @@ from pathlib import Path
 from types import MethodType
 from typing import Any, overload
 
-from tilewright import _core, _eager, _kernel, _options
+from tilewright import _core, _kernel, _options
+from tilewright._eager import EagerFunction, Template, recognize
 from tilewright._kernel import JITKernel
 from tilewright.language import PrimFunc, dtype
 from tilewright.language._tracer import Staged
@@ -22,7 +23,7 @@ from tilewright.language._tracer import Staged
 _PLAIN_KEYS = frozenset({int, str, dtype, type(None)})
 
 
-def _key(value: object) -> Hashable:
+def _key(value: object) -> object:
     kind = type(value)
     if kind in _PLAIN_KEYS:
         return value
@@ -99,12 +100,12 @@ class JITImpl:
         self.compile_flags = compile_flags
         self._staged = Staged(func) if inspect.isfunction(inspect.unwrap(func)) else None
         self._kernel_cache: dict[Hashable, JITKernel] = {}
-        self._templates: dict[Hashable, _eager.Template] = {}
+        self._templates: dict[Hashable, Template] = {}
 
     @functools.cached_property
-    def _eager(self) -> _eager.EagerFunction | None:
+    def _eager(self) -> EagerFunction | None:
         """Decided at the first use rather than when decorated, since the body may name later globals."""
-        function = self._staged and _eager.recognize(self._staged)
+        function = recognize(self._staged) if self._staged else None
         if function and self.out_idx is not None:
             raise _core.CompileError(
                 f"error: `{self.func.__name__}` is in the eager style, where out_idx has no meaning\n"

@@ -10,6 +10,11 @@ from tilewright.language._context import fail, program
 from tilewright.language._tensors import Shape, element_dtype
 from tilewright.language._values import Value, nodes, optional_node
 
+__all__ = [
+    "alloc_barrier", "alloc_buffer", "alloc_cluster_barrier", "alloc_fragment", "alloc_global", "alloc_local",
+    "alloc_shared", "alloc_var",
+]  # fmt: skip
+
 
 def alloc_buffer(shape: Shape, dtype: object = "float32", scope: str = "global") -> Buffer:
     """Memory of any scope: "global", "shared", "local.fragment" or "local"."""

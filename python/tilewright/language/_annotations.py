@@ -10,6 +10,11 @@ from tilewright.language._context import current_trace, fail, program
 from tilewright.language._layouts import IndexFunction, Layout
 from tilewright.language._values import Value, node
 
+__all__ = [
+    "annotate_compile_flags", "annotate_layout", "annotate_min_blocks_per_sm", "annotate_pass_configs",
+    "annotate_restrict_buffers", "annotate_safe_value", "assume", "use_swizzle",
+]  # fmt: skip
+
 
 def assume(cond: Value) -> None:
     """Promise that a condition holds. Outside loops and branches, a promise about arguments is checked at each call."""

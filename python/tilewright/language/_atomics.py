@@ -10,6 +10,11 @@ from tilewright.language._loops import Annotations
 from tilewright.language._tiles import sides
 from tilewright.language._values import PrimExpr, Value, node, wrap
 
+__all__ = [
+    "atomic_add", "atomic_addx2", "atomic_addx4", "atomic_load", "atomic_max", "atomic_min", "atomic_or",
+    "atomic_store",
+]  # fmt: skip
+
 
 def _update(combiner: str, dst: Tile, value: Value, memory_order: str | None, return_prev: bool) -> Any:
     order = memory_order or "relaxed"

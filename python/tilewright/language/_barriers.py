@@ -10,6 +10,13 @@ from tilewright.language._kernel import get_thread_extents
 from tilewright.language._values import PrimExpr, Value, node, optional_node, wrap
 from tilewright.language._warps import ALL_LANES
 
+__all__ = [
+    "cluster_sync", "cp_async_barrier_noinc", "dec_max_nreg", "fence_proxy_async", "inc_max_nreg", "mbarrier_arrive",
+    "mbarrier_arrive_expect_tx", "mbarrier_expect_tx", "mbarrier_wait_parity", "named_barrier_arrive", "pdl_sync",
+    "pdl_trigger", "ptx_commit_group", "ptx_cp_async", "ptx_wait_group", "set_max_nreg", "sync_grid", "sync_threads",
+    "sync_warp", "syncthreads_and", "syncthreads_count", "syncthreads_or", "tma_store_wait", "wait_wgmma",
+]  # fmt: skip
+
 
 def _statement(name: str, **attributes: Value) -> None:
     program().simple_statement(name, [(key, node(value)) for key, value in attributes.items()])

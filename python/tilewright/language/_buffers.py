@@ -10,6 +10,8 @@ from tilewright.language import _types
 from tilewright.language._context import builder, fail, program
 from tilewright.language._values import Operand, PrimExpr, Size, Value, blank, node, nodes, size
 
+__all__ = ["BufferLoad", "BufferRegion", "Ramp", "Ref"]
+
 _SCOPES = {
     Space.GLOBAL: "global",
     Space.SHARED: "shared.dyn",

@@ -11,6 +11,12 @@ from tilewright.language._context import builder, fail, program
 from tilewright.language._kernel import get_block_binding, get_thread_binding, get_thread_extent
 from tilewright.language._values import PrimExpr, Value, node, optional_node, wrap
 
+__all__ = [
+    "__ldg", "access_ptr", "address_of", "call_extern", "device_assert", "import_source", "ldg128", "ldg256", "ldg32",
+    "ldg64", "lds128", "lds32", "lds64", "print", "rng_init", "rng_rand", "rng_rand_float", "stg128", "stg256", "stg32",
+    "stg64", "sts128", "sts32", "sts64",
+]  # fmt: skip
+
 
 def address_of(obj: Tile) -> PrimExpr:
     """The pointer to an element, or to the start of a buffer or slice."""

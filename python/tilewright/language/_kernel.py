@@ -10,6 +10,14 @@ from tilewright import _core
 from tilewright.language._context import current_trace, program
 from tilewright.language._values import PrimExpr, Size, Value, nodes, size, wrap
 
+__all__ = [
+    "Kernel", "block_rank_in_cluster", "get_block_binding", "get_block_bindings", "get_block_extent",
+    "get_block_extents", "get_cluster_dims", "get_cluster_extent", "get_cluster_extents", "get_cluster_id",
+    "get_cluster_ids", "get_cluster_size", "get_lane_idx", "get_thread_binding", "get_thread_bindings",
+    "get_thread_extent", "get_thread_extents", "get_warp_group_idx", "get_warp_idx", "shuffle_elect", "thread_return",
+    "ws",
+]  # fmt: skip
+
 _AXES = range(3)
 
 

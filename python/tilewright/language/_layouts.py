@@ -10,6 +10,8 @@ from tilewright import _core
 from tilewright.language._context import builder, fail
 from tilewright.language._values import PrimExpr, Size, Value, Var, node, nodes, size, wrap
 
+__all__ = ["Fragment", "Layout", "index_to_coordinates"]
+
 IndexFunction = Callable[..., Any]
 
 

@@ -14,6 +14,11 @@ from tilewright.language._loops import Annotations, Loop
 from tilewright.language._tensors import Shape, make_tensor
 from tilewright.language._values import PrimExpr, Value, Var, node, wrap
 
+__all__ = [
+    "attr", "comm_reducer", "evaluate", "match_buffer", "thread_binding", "tvm_storage_sync", "tvm_thread_allreduce",
+    "tvm_warp_activemask", "tvm_warp_shuffle", "tvm_warp_shuffle_down", "tvm_warp_shuffle_up",
+]  # fmt: skip
+
 _THREAD_AXES = {"threadIdx.x": 0, "threadIdx.y": 1, "threadIdx.z": 2}
 
 

@@ -10,6 +10,8 @@ from tilewright.language._kernel import one_or_all
 from tilewright.language._layouts import Fragment, core_layout
 from tilewright.language._values import Value, node, nodes, wrap
 
+__all__ = ["Parallel", "Persistent", "Pipelined", "grid", "loop_break", "serial", "unroll", "vectorized"]
+
 Annotations = Mapping[str, Any] | None
 
 
@@ -38,7 +40,7 @@ class Loop:
 
 class _Counted(Loop):
     def __init__(self, start: Value, stop: Value | None, step: Value | None, kind: str, stages: Value = 0) -> None:
-        self._bounds = nodes([0, start] if stop is None else [start, stop]) + [node(1 if step is None else step)]
+        self._bounds = nodes([*((0, start) if stop is None else (start, stop)), 1 if step is None else step])
         self._kind = kind
         self._stages = node(stages)
 

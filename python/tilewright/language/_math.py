@@ -12,6 +12,18 @@ from tilewright.language._context import builder, fail
 from tilewright.language._types import core_type
 from tilewright.language._values import PrimExpr, Value, binary, node, nodes, optional_node, size, wrap
 
+__all__ = [
+    "And", "Broadcast", "Cast", "Not", "Or", "Select", "Shuffle", "__cos", "__exp", "__exp10", "__ffs", "__log",
+    "__log10", "__log2", "__sin", "__tan", "abs", "acos", "acosh", "add2", "align_up", "asin", "asinh", "atan", "atan2",
+    "atanh", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "cast", "ceil", "ceildiv", "clamp", "clz",
+    "copysign", "cos", "cosh", "erf", "exp", "exp10", "exp2", "expm1", "extract_lane", "fast_rcp", "floor", "floordiv",
+    "floormod", "fma", "fmod", "hypot", "ieee_add", "ieee_fdiv", "ieee_fmaf", "ieee_frcp", "ieee_frsqrt", "ieee_fsqrt",
+    "ieee_mul", "ieee_sub", "if_then_else", "infinity", "isfinite", "isinf", "isnan", "ldexp", "likely", "log", "log10",
+    "log1p", "log2", "max", "max_value", "min", "min_value", "mul2", "nearbyint", "nextafter", "popcount", "pow",
+    "reinterpret", "round", "rsqrt", "shift_left", "shift_right", "sigmoid", "sin", "sinh", "sqrt", "sub2", "tan",
+    "tanh", "trunc", "truncdiv", "truncmod",
+]  # fmt: skip
+
 
 def _keep_static(result: PrimExpr, *operands: object) -> Any:
     """Python integers give a Python integer, so that host code can use the result as a size."""

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from tilewright import _core
 
+__all__ = ["PrimFunc"]
+
 
 class PrimFunc:
     """A traced program, ready for `tilewright.compile`.

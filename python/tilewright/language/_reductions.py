@@ -10,6 +10,12 @@ from tilewright.language._loops import Annotations
 from tilewright.language._tensors import Shape, element_dtype
 from tilewright.language._values import PrimExpr, Value, node, nodes, optional_node, wrap
 
+__all__ = [
+    "all_of", "alloc_reducer", "any_of", "cummax", "cumsum", "finalize_reducer", "reduce", "reduce_absmax",
+    "reduce_abssum", "reduce_bitand", "reduce_bitor", "reduce_bitxor", "reduce_max", "reduce_min", "reduce_sum",
+    "reducer_init", "reducer_update",
+]  # fmt: skip
+
 _COMBINERS = {"abssum": "abs_sum", "absmax": "abs_max", "bitand": "bit_and", "bitor": "bit_or", "bitxor": "bit_xor"}
 
 

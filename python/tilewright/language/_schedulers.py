@@ -6,6 +6,8 @@ from tilewright.language import _math
 from tilewright.language._allocation import alloc_var
 from tilewright.language._values import PrimExpr, Value
 
+__all__ = ["BaseTileScheduler", "PersistentTileScheduler"]
+
 
 class BaseTileScheduler:
     """Keeps a tile's number and coordinates in variables. A subclass says how one gives the other."""

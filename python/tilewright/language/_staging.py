@@ -212,9 +212,10 @@ class Frame:
 
     def _optional(self, operand: Thunk) -> Any:
         self._builder.begin_optional()
-        value = operand()
-        self._builder.end_optional()
-        return value
+        try:
+            return operand()
+        finally:
+            self._builder.end_optional()
 
     def _short_circuit(self, is_and: bool, value: Any, others: Iterable[Thunk]) -> Any:
         for other in others:

@@ -11,6 +11,8 @@ from tilewright.language._buffers import Buffer, address, buffer_of
 from tilewright.language._context import current_trace, fail, program
 from tilewright.language._values import Operand, Value, Var, node, nodes
 
+__all__ = ["StridedTensor", "Tensor", "const", "dynamic", "empty", "make_tensor", "reshape", "view"]
+
 Shape = Sequence[Value] | Value
 
 
@@ -89,10 +91,9 @@ def empty(*shape: Any, dtype: object = "float32") -> Buffer:
     Example:
         y = T.empty((m, n), T.float16)
     """
-    if len(shape) == 2 and _types.is_dtype(shape[1]):
-        shape, dtype = shape[:1], shape[1]
-    element = element_dtype(dtype)
-    return Buffer(program().add_output(element._type, nodes(shape[0] if len(shape) == 1 else shape)), element)
+    extents = list(shape)
+    element = element_dtype(extents.pop() if extents and _types.is_dtype(extents[-1]) else dtype)
+    return Buffer(program().add_output(element._type, nodes(extents[0] if len(extents) == 1 else extents)), element)
 
 
 def view(

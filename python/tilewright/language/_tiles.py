@@ -11,6 +11,11 @@ from tilewright.language._layouts import Fragment, core_layout
 from tilewright.language._loops import Annotations
 from tilewright.language._values import Value, node, nodes
 
+__all__ = [
+    "GemmWarpPolicy", "async_copy", "clear", "copy", "dp4a", "fill", "gemm", "im2col", "tma_copy", "transpose",
+    "wgmma_gemm",
+]  # fmt: skip
+
 
 class GemmWarpPolicy(enum.IntEnum):
     """How warps split the accumulator. It never changes the result."""

@@ -20,6 +20,8 @@ from tilewright.language._staging import Frame
 from tilewright.language._tensors import Tensor, make_tensor
 from tilewright.language._values import Var
 
+__all__ = ["macro", "meta_class", "prim_func"]
+
 _Class = TypeVar("_Class", bound=type)
 _MOST_NESTED_MACROS = 100
 
@@ -85,18 +87,17 @@ class Staged:
         return function(*arguments, **keywords)
 
     def trace_program(self, trace: Trace, types: Mapping[str, object], values: Mapping[str, Any]) -> PrimFunc:
-        """Parameters in `values` are compile-time. The others take their type from `types`, or else their annotation."""
+        """Parameters in `values` are compile-time. The others are typed by `types`, or else by their annotation."""
         with tracing(trace):
-            bound = inspect.BoundArguments(self.signature, {})  # type: ignore[arg-type]
+            bound = inspect.BoundArguments(self.signature, {})
             for parameter in parameters_of(self.tree.args):
                 name = parameter.arg
                 trace.move_to(Position(self._source.span(parameter), [name]))
                 if name in values:
                     bound.arguments[name] = values[name]
                 else:
-                    bound.arguments[name] = _declare(
-                        trace, name, types.get(name) or self.annotation(name, is_needed=True)
-                    )
+                    kind = types[name] if name in types else self.annotation(name, is_needed=True)
+                    bound.arguments[name] = _declare(trace, name, kind)
             returned = self.run(trace, bound.args, bound.kwargs)
             results = [] if returned is None else returned if isinstance(returned, tuple | list) else [returned]
             for result in results:

@@ -12,6 +12,8 @@ from tilewright.language._context import builder, fail
 if TYPE_CHECKING:
     from tilewright.language._values import PrimExpr, Value
 
+__all__ = ["dtype"]
+
 _SYNONYMS = {
     "short": "int16",
     "int": "int32",

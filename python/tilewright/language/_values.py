@@ -14,6 +14,8 @@ from tilewright.language._context import builder, fail
 if TYPE_CHECKING:
     from tilewright.language._buffers import BufferRegion
 
+__all__ = ["FloatImm", "IntImm", "PrimExpr", "Var"]
+
 Value = Union["Operand", int, float]
 _Expression = TypeVar("_Expression", bound="PrimExpr")
 
@@ -145,7 +147,7 @@ class PrimExpr(Operand):
         if value is None:
             fail(
                 f"`{self}` is only known at run time, but Python needs its value now",
-                "use T.min, T.max, T.cast or T.if_then_else, and put branches in a @T.macro rather than a plain function",
+                "use T.min, T.max, T.cast or T.if_then_else, and make a helper that branches a @T.macro",
             )
         return value
 

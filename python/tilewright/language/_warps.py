@@ -5,6 +5,12 @@ from __future__ import annotations
 from tilewright.language._context import program
 from tilewright.language._values import PrimExpr, Value, node, wrap
 
+__all__ = [
+    "activemask", "all_sync", "any_sync", "ballot_sync", "match_all_sync", "match_any_sync", "shfl_down", "shfl_sync",
+    "shfl_up", "shfl_xor", "warp_reduce_bitand", "warp_reduce_bitor", "warp_reduce_max", "warp_reduce_min",
+    "warp_reduce_sum",
+]  # fmt: skip
+
 ALL_LANES = 0xFFFFFFFF
 
 

@@ -2,6 +2,12 @@
 
 from tilewright.language._types import dtype, is_dtype_name
 
+__all__ = [
+    "AnyDType", "bfloat16", "bool", "double", "float", "float16", "float32", "float4_e2m1fn", "float64", "float8_e4m3",
+    "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu", "get_tvm_dtype", "half", "handle", "int", "int16", "int32",
+    "int4", "int64", "int8", "long", "ptr", "short", "tfloat32", "uint", "uint16", "uint32", "uint4", "uint64", "uint8",
+]  # fmt: skip
+
 bool = dtype("bool")
 int4 = dtype("int4")
 int8 = dtype("int8")
