@@ -30,10 +30,11 @@ std::vector<passes::Pass> pipeline(Plan& plan) {
       own("order_blocks", order_blocks),
       own("defer_scales", defer_scales),
       own("confine_masks", confine_masks),                        // A mask with no scale left costs inner tiles nothing.
-      own("stage_accumulator_stores", stage_accumulator_stores),
       own("expand_tile_statements", expand_tile_statements),
       own("place_fragments", place_fragments),                    // Before products claim their operands.
       own("select_gemms", select_gemms),
+      own("stage_accumulator_stores", stage_accumulator_stores),
+      own("fold_clears", fold_clears),
       own("choose_storage", choose_storage),                      // TMA's boxes follow from it.
 
       // The schedule, on whole tiles.
@@ -49,6 +50,8 @@ std::vector<passes::Pass> pipeline(Plan& plan) {
 
       own("fold_fragment_views", fold_fragment_views),
       own("assign_layouts", assign_layouts),
+      own("defer_joins", defer_joins),
+      own("order_global_accesses", order_global_accesses),
 
       // One thread's code.
       own("lower_tile_statements", lower_tile_statements),

@@ -57,7 +57,7 @@ ir::Block lower_group_gemm(const ir::Op& op, Lowering& lowering) {
   describe(product.right, "b", lowering.plan, attributes);
 
   const int64_t groups_down = split.rows / warps_per_group;
-  const ir::Expr group = lowering.warp_group() - lowering.layout_of(total).first_thread / warp_group_size;
+  const ir::Expr group = lowering.thread / warp_group_size - lowering.layout_of(total).first_thread / warp_group_size;
   const ir::Expr group_row = group % groups_down * (warp_rows * warps_per_group);
   const ir::Expr group_column = group / groups_down % split.columns * width;
 

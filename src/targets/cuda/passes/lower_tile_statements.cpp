@@ -16,8 +16,9 @@ ir::Block lower_bulk_copy(const ir::Op& copy, const Place& place, Lowering& lowe
   }
   ir::append(block, issue_boxes(copy, lowering.plan));
   const std::string note = format("copy {} to {}", copy.regions[0].buffer->name, copy.regions[1].buffer->name);
-  return only(ir::make_group(
-      note, ir::guarded(lowering.is_in({place.team.first, 1}, place), std::move(block), copy.span), copy.span));
+  const ir::Expr is_issuing = copy.attributes.flag("per_warp") ? ir::equal(lowering.thread % warp_size, 0)
+                                                               : lowering.is_in({place.team.first, 1}, place);
+  return only(ir::make_group(note, ir::guarded(is_issuing, std::move(block), copy.span), copy.span));
 }
 
 // One barrier publishes a whole run of these.
@@ -67,16 +68,6 @@ ir::Expr Lowering::is_in(const layout::Team& threads, const Place& place) const 
   return condition;
 }
 
-ir::Expr Lowering::warp_group() {
-  if (warp_group_.defined()) return warp_group_;
-  if (block_threads_ % warp_size != 0) return thread / warp_group_size;
-  warp_group_ = ir::variable("warp_group");
-  append_shuffle(prologue, "index", thread / warp_group_size, 0, {});
-  prologue.back().results = {warp_group_};
-  prologue.push_back(ir::Op(ir::ops::assume, {}, {0 <= warp_group_ && warp_group_ <= most_threads / warp_group_size}));
-  return warp_group_;
-}
-
 void lower_tile_statements(ir::Kernel& kernel, const ir::Program& program, Plan& plan) {
   Lowering lowering(kernel, program, plan);
   mark_ends_of_init_runs(kernel.body);
@@ -89,7 +80,6 @@ void lower_tile_statements(ir::Kernel& kernel, const ir::Program& program, Plan&
     if (op.is(ir::ops::barrier_init)) return lower_barrier_init(op, op.attributes.flag("ends_run"), place, lowering);
     return std::nullopt;
   });
-  kernel.body.insert(kernel.body.begin(), lowering.prologue.begin(), lowering.prologue.end());
 
   // What is left is thread-level code on replicated fragments, and the lists of the waits.
   ir::rewrite_accesses(kernel.body, [&](ir::Region region) {

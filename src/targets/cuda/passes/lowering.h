@@ -10,7 +10,7 @@ namespace tilewright::cuda {
 class Lowering {
  public:
   Lowering(const ir::Kernel& kernel, const ir::Program& program, Plan& plan)
-      : plan(plan), program(program), thread(kernel.thread_index), block_threads_(kernel.threads) {}
+      : plan(plan), program(program), thread(kernel.thread_index) {}
 
   const layout::FragmentLayout& layout_of(const ir::Buffer& fragment) const { return plan.layouts.at(fragment); }
   // The local that holds this thread's share of a fragment.
@@ -18,10 +18,6 @@ class Lowering {
   // The register of an element, given with the thread digits at 0.
   ir::Region register_at(const ir::Buffer& fragment, const Indices& element);
   ir::Expr is_in(const layout::Team& threads, const Place& place) const;
-  // The thread's warp group, in a form that ptxas knows to be the same across a warp, so that
-  // descriptors stay in uniform registers. `prologue` defines it.
-  ir::Expr warp_group();
-  ir::Block prologue;
 
   Plan& plan;
   const ir::Program& program;
@@ -29,8 +25,6 @@ class Lowering {
 
  private:
   std::map<ir::Buffer, ir::Buffer, ir::BufferOrder> registers_;
-  int64_t block_threads_;
-  ir::Expr warp_group_;
 };
 
 ir::Block lower_parallel(const ir::Op& loop, const Place& place, Lowering& lowering);

@@ -33,7 +33,9 @@ bool suits_persistence(ir::Kernel& kernel, const ir::Program& program, const Pla
   const bool is_alone =
       2 * bytes > plan.target.shared_capacity() || (bytes > 0 && kernel.threads > 2 * warp_group_size);
   const auto is_plain = [](const ir::Op& op) {
-    return op.info->is_pure || op.is(ir::ops::assume) || op.is(ir::ops::atomic) || op.is(ir::ops::sync_threads);
+    constexpr std::array harmless{&ir::ops::assume,    &ir::ops::atomic,      &ir::ops::sync_threads,
+                                  &ir::ops::sync_warp, &ir::ops::fence_async, &ir::ops::bulk_store_wait};
+    return op.info->is_pure || op.attributes.flag("expected") || std::ranges::count(harmless, op.info) > 0;
   };
   return is_even && is_alone && contains(kernel.body, planned::group_gemm) &&
          !ir::any_op(kernel.body, [&](const ir::Op& op) { return !is_plain(op); });
@@ -69,9 +71,16 @@ void make_persistent(ir::Kernel& kernel, const ir::Program& program, Plan& plan)
     define_index(source[axis], tile / below % extents[axis], extents[axis], body, span);
     below = below * extents[axis];
   }
+  // Stores from the compiler's own staging need to finish only before the block exits.
+  ir::Block final_waits;
+  while (kernel.body.back().is(ir::ops::bulk_store_wait) && !kernel.body.back().regions.empty()) {
+    final_waits.push_back(std::move(kernel.body.back()));
+    kernel.body.pop_back();
+  }
   ir::append(body, std::move(kernel.body));
   kernel.body = only(
       ir::make_loop(turn, (total - kernel.block_index[0] + workers - 1) / workers, std::move(body), "serial", span));
+  ir::append(kernel.body, std::move(final_waits));
   kernel.remarks.push_back({span, "one block per processor loops over the grid, so that loads run on between tiles"});
 }
 

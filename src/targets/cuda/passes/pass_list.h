@@ -13,10 +13,11 @@ PassSignature read_annotations;
 PassSignature order_blocks;
 PassSignature defer_scales;
 PassSignature confine_masks;
-PassSignature stage_accumulator_stores;
 PassSignature expand_tile_statements;
 PassSignature place_fragments;
 PassSignature select_gemms;
+PassSignature stage_accumulator_stores;
+PassSignature fold_clears;
 PassSignature choose_storage;
 
 // The schedule.
@@ -32,6 +33,8 @@ PassSignature launch_dependently;
 PassSignature bound_parallel_loops;
 PassSignature fold_fragment_views;
 PassSignature assign_layouts;
+PassSignature defer_joins;
+PassSignature order_global_accesses;
 
 // Threads.
 PassSignature lower_tile_statements;

@@ -18,22 +18,6 @@ constexpr int64_t smallest_bulk_store = 1024;
 
 bool is_store(const ir::Op& copy) { return copy.regions[1].buffer->space == ir::Space::global; }
 
-bool is_only_access(const ir::Op& copy, const ir::Kernel& kernel, const ir::Program& program) {
-  const ir::Buffer& tensor = ir::storage_of(copy.regions[1].buffer);
-  int64_t count = 0;
-  for (const ir::Op& op : kernel.body) {
-    ir::for_each_access(op, [&](const ir::Region& region, ir::Access, const ir::Op&) {
-      count += ir::storage_of(region.buffer) == tensor ? 1 : 0;
-    });
-  }
-  return count == 1 && !program.options.tensors_may_overlap && !contains(kernel.body, ir::ops::bind_pointer);
-}
-
-ir::Op wait_for_stores(const ir::Buffer& tile, bool is_source_only, const ir::Span& span) {
-  return ir::Op(ir::ops::bulk_store_wait, {ir::whole(tile)}, {},
-                {{"pending", 0}, {"source_only", is_source_only ? 1 : 0}}, span);
-}
-
 // Waits before each write to the tile that can follow the store. A full wait also keeps two stores
 // to one place in order.
 void protect_tile(const ir::Op& store, const Place& place, ir::Kernel& kernel, const ir::Program& program,
@@ -48,11 +32,11 @@ void protect_tile(const ir::Op& store, const Place& place, ir::Kernel& kernel, c
     const bool is_statement =
         (op.blocks.empty() || op.is(ir::ops::parallel)) && other.innermost(ir::ops::parallel) == nullptr;
     if (can_follow && is_statement && passes::effects_of(op).writes.contains(tile))
-      edits.insert_before(op, only(wait_for_stores(tile, false, store.span)));
+      edits.insert_before(op, only(wait_for_stores(tile, 0, false, store.span)));
   });
   const ir::Op* team = place.innermost(ir::ops::team);
   edits.insert_after(team != nullptr ? team->body().back() : kernel.body.back(),
-                     only(wait_for_stores(tile, true, store.span)));
+                     only(wait_for_stores(tile, 0, true, store.span)));
 }
 
 // Whether every write to the tile is a tile statement of the store's own team, before which a wait can stand.
@@ -83,7 +67,7 @@ void select_bulk_stores(ir::Kernel& kernel, const ir::Program& program, const Pl
     if (can_defer_wait(op, place, kernel, program, plan)) {
       protect_tile(op, place, kernel, program, edits);
     } else {
-      edits.insert_after(op, only(wait_for_stores(ir::storage_of(op.regions[0].buffer), false, op.span)));
+      edits.insert_after(op, only(wait_for_stores(ir::storage_of(op.regions[0].buffer), 0, false, op.span)));
     }
   });
   edits.apply(kernel.body);
@@ -95,7 +79,7 @@ void complete_users_waits(ir::Kernel& kernel, const ir::Program& program) {
   walk(kernel.body, Place(kernel, program), [&](ir::Op& op, const Place& place) {
     if (op.is(ir::ops::async_copy) || op.is(ir::ops::async_load))
       pending.emplace_back(&ir::ops::async_wait, place.team, op.regions[1].buffer);
-    if (op.is(ir::ops::bulk_copy) && is_store(op))
+    if (op.is(ir::ops::bulk_copy) && is_store(op) && !op.attributes.flag("expected"))
       pending.emplace_back(&ir::ops::bulk_store_wait, place.team, op.regions[0].buffer);
   });
   walk(kernel.body, Place(kernel, program), [&](ir::Op& op, const Place& place) {
@@ -133,9 +117,7 @@ Replacement expand_copy(const ir::Op& op, const Place& place, ir::Kernel& kernel
 }  // namespace
 
 void select_copies(ir::Kernel& kernel, const ir::Program& program, Plan& plan) {
-  const bool has_own_waits =
-      contains(kernel.body, ir::ops::bulk_store_wait) || contains(kernel.body, ir::ops::async_wait);
-  if (has_own_waits) complete_users_waits(kernel, program);
+  complete_users_waits(kernel, program);
   select_bulk_stores(kernel, program, plan);
   replace_ops(kernel.body, Place(kernel, program),
               [&](ir::Op& op, const Place& place) { return expand_copy(op, place, kernel, program, plan); });

@@ -1,6 +1,7 @@
 #include "targets/cuda/passes/tiles.h"
 
 #include "ir/traverse.h"
+#include "passes/effects.h"
 
 namespace tilewright::cuda {
 namespace {
@@ -156,6 +157,13 @@ ir::Block fill_loop(const ir::Region& destination, const ir::Expr& value, const 
                                                     only(ir::make_store(destination.buffer, to, filler, span)), span);
                                }));
   return block;
+}
+
+ir::Buffer cleared_by(const ir::Op& op) {
+  if (!op.is(ir::ops::parallel) || op.body().size() != 1 || !op.body()[0].is(ir::ops::store)) return {};
+  const ir::Buffer& target = op.body()[0].regions[0].buffer;
+  return ir::same(op.body()[0].operands[0], ir::zero(target->element)) && passes::overwrites(op, target) ? target
+                                                                                                         : nullptr;
 }
 
 void define_index(const ir::Expr& index, const ir::Expr& value, const ir::Expr& extent, ir::Block& block,

@@ -39,6 +39,9 @@ ir::Op counted_loop(std::string name, const ir::Expr& extent, std::string_view k
 ir::Block copy_loop(const ir::Region& source, const ir::Region& destination, const ir::Span& span);
 ir::Block fill_loop(const ir::Region& destination, const ir::Expr& value, const ir::Span& span);
 
+// The buffer that the statement fills with zeros, if that is all it does.
+ir::Buffer cleared_by(const ir::Op& op);
+
 // Appends a `let`, and the promise that it lies in 0..extent, which the simplifier could not derive.
 void define_index(const ir::Expr& index, const ir::Expr& value, const ir::Expr& extent, ir::Block& block,
                   const ir::Span& span);

@@ -140,6 +140,22 @@ bool can_use_tma(const ir::Op& copy, const Place& place, const ir::Kernel& kerne
          boxes_start_aligned(sides, *box, storage, place.facts);
 }
 
+bool is_only_access(const ir::Op& copy, const ir::Kernel& kernel, const ir::Program& program) {
+  const ir::Buffer& tensor = ir::storage_of(copy.regions[1].buffer);
+  int64_t count = 0;
+  for (const ir::Op& op : kernel.body) {
+    ir::for_each_access(op, [&](const ir::Region& region, ir::Access, const ir::Op&) {
+      count += ir::storage_of(region.buffer) == tensor ? 1 : 0;
+    });
+  }
+  return count == 1 && !program.options.tensors_may_overlap && !contains(kernel.body, ir::ops::bind_pointer);
+}
+
+ir::Op wait_for_stores(const ir::Buffer& tile, int64_t pending, bool is_source_only, const ir::Span& span) {
+  return ir::Op(ir::ops::bulk_store_wait, {ir::whole(tile)}, {},
+                {{"pending", pending}, {"source_only", is_source_only ? 1 : 0}}, span);
+}
+
 int64_t copied_bytes(const ir::Op& copy) {
   const Sides sides(copy);
   int64_t bytes = sides.element_bytes();

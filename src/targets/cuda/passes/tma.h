@@ -10,6 +10,10 @@ namespace tilewright::cuda {
 bool can_use_tma(const ir::Op& copy, const Place& place, const ir::Kernel& kernel, const ir::Program& program,
                  const Plan& plan);
 
+// Whether nothing but this store touches its tensor, so that it may finish at any time.
+bool is_only_access(const ir::Op& copy, const ir::Kernel& kernel, const ir::Program& program);
+ir::Op wait_for_stores(const ir::Buffer& tile, int64_t pending, bool is_source_only, const ir::Span& span);
+
 int64_t copied_bytes(const ir::Op& copy);
 
 // The TMA instructions that one thread issues for a copy that `can_use_tma`. Adds what the tensor map

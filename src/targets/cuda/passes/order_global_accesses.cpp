@@ -1,0 +1,119 @@
+// Puts a barrier between two parallel loops of which one writes a tensor and the other reads it.
+//
+// The language orders no global accesses between threads, but which thread runs an iteration is the
+// compiler's choice. `copy x -> tile; ...; copy tile -> x` must not go wrong because the first copy
+// was replicated, or laid out differently. No barrier is needed if each element stays with one thread.
+#include <algorithm>
+
+#include "ir/traverse.h"
+#include "targets/cuda/passes/pass_list.h"
+#include "targets/cuda/passes/tiles.h"
+#include "targets/cuda/passes/walk.h"
+
+namespace tilewright::cuda {
+namespace {
+
+struct TensorAccess {
+  ir::Buffer tensor;
+  bool is_write = false;
+  const layout::FragmentLayout* layout = nullptr;
+  Indices element;  // Over the shared index variables, so that two loops' can be compared.
+};
+using Pending = std::vector<TensorAccess>;
+
+class Ordering {
+ public:
+  Ordering(const ir::Program& program, const Plan& plan) : program_(program), plan_(plan) {}
+
+  void order(ir::Block& block, Pending& pending) {
+    for (size_t index = 0; index < block.size(); ++index) {
+      ir::Op& op = block[index];
+      if (op.is(ir::ops::sync_grid) || (op.is(ir::ops::sync_threads) && op.operands.empty())) pending.clear();
+      if (op.is(ir::ops::parallel)) {
+        const Pending accesses = accesses_of(op);
+        if (any_conflict(pending, accesses)) {
+          block.insert(block.begin() + static_cast<ptrdiff_t>(index++),
+                       ir::Op(ir::ops::sync_threads, {}, {}, {}, op.span));
+          pending.clear();
+        }
+        merge(pending, accesses);
+      } else if (!op.is(ir::ops::group)) {
+        order_inside(op, pending);
+      }
+    }
+  }
+
+ private:
+  void order_inside(ir::Op& op, Pending& pending) {
+    const bool is_loop = op.is(ir::ops::loop) || op.is(ir::ops::while_loop);
+    const Pending at_entry = op.is(ir::ops::team) ? Pending{} : pending;
+    for (ir::Block& block : op.blocks) {
+      Pending inner = at_entry;
+      order(block, inner);
+      // A second pass sees what the last trip left. Nests of loops would repeat it exponentially.
+      if (is_loop && inner.size() > at_entry.size()) order(block, inner);
+      merge(pending, inner);
+    }
+  }
+
+  Pending accesses_of(const ir::Op& loop) {
+    ir::Substitution shared_names;
+    for (size_t axis = 0; axis < loop.results.size(); ++axis) {
+      if (axis == indices_.size()) indices_.push_back(ir::variable("index"));
+      shared_names[loop.results[axis]] = ir::cast(loop.results[axis].type(), indices_[axis]);
+    }
+    ir::for_each_op(loop.body(), [&](const ir::Op& op) {
+      constexpr int shallow = 16;
+      if (op.is(ir::ops::let) && op.operands[0]->depth < shallow)
+        shared_names[op.results[0]] = ir::substitute(op.operands[0], shared_names);
+    });
+    Pending accesses;
+    ir::for_each_access(loop, [&](const ir::Region& region, ir::Access access, const ir::Op& op) {
+      if (region.buffer->space != ir::Space::global || access == ir::Access::update || op.is(ir::ops::atomic_store))
+        return;
+      TensorAccess& added =
+          accesses.emplace_back(region.buffer, access == ir::Access::write, &plan_.layouts.at(loop.regions[0].buffer));
+      for (const ir::Expr& index : region.starts) added.element.push_back(ir::substitute(index, shared_names));
+    });
+    return accesses;
+  }
+
+  static bool is_same_place(const TensorAccess& first, const TensorAccess& second) {
+    return first.tensor == second.tensor && *first.layout == *second.layout &&
+           std::ranges::equal(first.element, second.element, ir::ExprSame{});
+  }
+
+  static void merge(Pending& pending, const Pending& more) {
+    for (const TensorAccess& access : more) {
+      const auto is_known = [&](const TensorAccess& known) {
+        return known.is_write == access.is_write && is_same_place(known, access);
+      };
+      if (std::ranges::none_of(pending, is_known)) pending.push_back(access);
+    }
+  }
+
+  bool any_conflict(const Pending& earlier, const Pending& later) const {
+    for (const TensorAccess& first : earlier) {
+      for (const TensorAccess& second : later) {
+        if (first.is_write == second.is_write || ir::storage_of(first.tensor) != ir::storage_of(second.tensor))
+          continue;
+        const bool is_read_by_replicas = (first.is_write ? second : first).layout->has_replicas();
+        if (is_read_by_replicas || (program_.options.implicit_barriers && !is_same_place(first, second))) return true;
+      }
+    }
+    return false;
+  }
+
+  const ir::Program& program_;
+  const Plan& plan_;
+  Indices indices_;
+};
+
+}  // namespace
+
+void order_global_accesses(ir::Kernel& kernel, const ir::Program& program, Plan& plan) {
+  Pending pending;
+  Ordering(program, plan).order(kernel.body, pending);
+}
+
+}  // namespace tilewright::cuda
