@@ -13,8 +13,8 @@
 namespace tilewright::cuda {
 namespace {
 
-// Of iterations that touch no fragment. More would only grow the code.
-constexpr int64_t most_unrolled = 64;
+// Of vectors in a loop that touches no fragment: enough to keep memory busy. More would only grow the code.
+constexpr int64_t most_unrolled = 16;
 
 bool has_outside_effect(const ir::Op& op) {
   if (op.is(planned::accumulate)) return op.attributes.flag("once");
@@ -60,6 +60,22 @@ bool touches_fragment(const ir::Op& loop) {
   return found;
 }
 
+// Splits a register digit if that helps, and returns how many of the fastest ones to unroll.
+size_t limit_unrolling(layout::Digits& registers) {
+  const bool has_vector =
+      !registers.empty() && registers.front().stride == 1 && registers.front().extent <= most_unrolled;
+  int64_t room = most_unrolled;
+  for (size_t index = has_vector ? 1 : 0; index < registers.size(); room /= registers[index++].extent) {
+    if (registers[index].extent <= room) continue;
+    while (registers[index].extent % room != 0) --room;
+    const auto [unrolled, serial] = layout::split(registers[index], room);
+    registers[index] = serial;
+    registers.insert(registers.begin() + static_cast<ptrdiff_t>(index), unrolled);
+    return index + 1;
+  }
+  return registers.size();
+}
+
 // Whether its memory accesses may be gathered into vectors around the scalar work.
 bool can_vectorize(const ir::Op& loop) {
   return !ir::any_op(loop.body(), [](const ir::Op& op) {
@@ -72,10 +88,10 @@ bool can_vectorize(const ir::Op& loop) {
 ir::Block lower_parallel(const ir::Op& source, const Place& place, Lowering& lowering) {
   ir::Op loop = source;
   const ir::Span& span = source.span;
-  const layout::FragmentLayout& layout = lowering.layout_of(loop.regions[0].buffer);
+  layout::FragmentLayout layout = lowering.layout_of(loop.regions[0].buffer);
   const size_t rank = layout.shape.size();
   const ir::Expr thread = lowering.thread - layout.first_thread;
-  const bool needs_constant_registers = touches_fragment(loop);
+  const size_t unrolled = touches_fragment(loop) ? layout.registers.size() : limit_unrolling(layout.registers);
 
   Indices digits;
   ir::Expr register_index = 0;
@@ -102,13 +118,10 @@ ir::Block lower_parallel(const ir::Op& source, const Place& place, Lowering& low
   ir::substitute(loop.body(), iteration);
 
   ir::Block nest = ir::guarded(is_real, std::move(loop.body()), span);
-  int64_t unrolled = 1;
   for (size_t index = 0; index < digits.size(); ++index) {
     const layout::Digit& digit = layout.registers[index];
-    unrolled *= digit.extent;
     const bool is_vector = index == 0 && digit.stride == 1 && can_vectorize(source);
-    const bool is_unrolled = needs_constant_registers || !moves.loads.empty() || !moves.stores.empty() ||
-                             unrolled <= most_unrolled * (layout.registers[0].stride == 1 ? 4 : 1);
+    const bool is_unrolled = index < unrolled || !moves.loads.empty() || !moves.stores.empty();
     nest = only(ir::make_loop(digits[index], digit.extent, std::move(nest),
                               is_vector     ? "vectorized"
                               : is_unrolled ? "unrolled"
