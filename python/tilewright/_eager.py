@@ -10,7 +10,7 @@ import ast
 import contextlib
 import inspect
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tilewright import _core
@@ -20,38 +20,16 @@ from tilewright.language._context import Trace, fail
 from tilewright.language._tracer import Macro, Staged, is_tensor_type
 
 
-def _own_nodes(node: ast.AST) -> Iterator[ast.AST]:
-    """Without the insides of the functions defined there."""
-    for child in ast.iter_child_nodes(node):
-        yield child
-        if not isinstance(child, ast.FunctionDef):
-            yield from _own_nodes(child)
-
-
-def _head(staged: Staged, expression: ast.expr) -> Any:
-    """What is called or subscripted, or else the value of the name itself."""
-    if isinstance(expression, ast.Call | ast.Subscript):
-        expression = expression.func if isinstance(expression, ast.Call) else expression.value
-    return staged.surroundings.look_up(expression)
-
-
 def recognize(staged: Staged) -> EagerFunction | None:
     """None if the function is a factory. Nothing is run to find out."""
-    nodes = list(_own_nodes(staged.tree))
+    nodes = staged.own_nodes
     decorators = (each for node in nodes if isinstance(node, ast.FunctionDef) for each in node.decorator_list)
-    if any(_head(staged, decorator) is T.prim_func for decorator in decorators):
+    if any(staged.head(decorator) is T.prim_func for decorator in decorators):
         return None
-    types = {name: staged.annotation(name) for name in staged.signature.parameters}
-    awaited = set()
-    for node in nodes:
-        if isinstance(node, ast.AnnAssign) and node.value is None and (name := getattr(node.target, "id", "")) in types:
-            head = _head(staged, node.annotation)
-            if is_tensor_type(head):
-                awaited.add(name)
-            if is_tensor_type(head) or isinstance(head, T.dtype):
-                types[name] = head
+    types = {name: staged.annotation(name) for name in staged.signature.parameters} | staged.body_types
+    awaited = {name for name, kind in staged.body_types.items() if is_tensor_type(kind)}
     types = {name: kind for name, kind in types.items() if is_tensor_type(kind) or isinstance(kind, T.dtype | T.Var)}
-    heads = [_head(staged, node) for node in nodes if isinstance(node, ast.Call)]
+    heads = [staged.head(node) for node in nodes if isinstance(node, ast.Call)]
     has_kernel = any(
         isinstance(head, Macro) or any(head is own for own in (T.Kernel, T.const, T.empty)) for head in heads
     )

@@ -157,7 +157,9 @@ void Builder::define(const Expr& variable) { scope_of_[variable->id] = scopes_.b
 
 void Builder::emit(Op op) {
   kernel();
-  if (op.info->scope == ir::Scope::team && is_inside(ops::parallel)) {
+  // A barrier directly in a parallel loop splits the loop when it closes.
+  const bool splits_loop = is_barrier(op) && innermost().is(ops::parallel);
+  if (op.info->scope == ir::Scope::team && is_inside(ops::parallel) && !splits_loop) {
     throw error("`{}` is work for a whole team, and cannot stand inside T.Parallel", op.info->name)
         .hint("move it out of the loop, or write it element by element");
   }

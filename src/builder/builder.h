@@ -37,7 +37,9 @@ namespace ops = ir::ops;
 
 struct Reducer {
   ir::Combiner combiner = ir::Combiner::sum;
-  Expr initial;            // Defined while contributions are being collected.
+  Expr initial;       // Defined while contributions are being collected.
+  int64_t scope = 0;  // Where the collecting started, and inside how many loops.
+  size_t loops = 0;
   bool is_legacy = false;  // Started by a fill, and updated by stores.
   Buffer result;           // The fragment that a legacy reducer's name stands for once it is finalized.
   bool is_finalized = false;
@@ -62,6 +64,10 @@ struct KernelState {
   Buffer random_state;
   bool may_have_exited = false;
 };
+
+inline bool is_barrier(const Op& op) {
+  return (op.is(ops::sync_threads) && op.operands.empty()) || op.is(ops::sync_grid);
+}
 
 class Builder {
  public:

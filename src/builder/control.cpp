@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "builder/limits.h"
+#include "builder/parallel_loops.h"
 #include "builder/scalars.h"
 
 namespace tilewright::builder {
@@ -43,73 +44,6 @@ Exprs open_parallel(Builder& builder, const Exprs& extents, const std::optional<
   Exprs indices = loop.results;
   builder.open(std::move(loop));
   return indices;
-}
-
-// Whether a `continue` in `block` belongs to the loop whose body it is.
-bool continues(const ir::Block& block) {
-  return std::ranges::any_of(block, [](const Op& op) {
-    const bool is_loop = op.is(ops::loop) || op.is(ops::while_loop);
-    return op.is(ops::continue_loop) || (!is_loop && std::ranges::any_of(op.blocks, continues));
-  });
-}
-
-// Named values between the two loops move inward, unless that would change what they read.
-bool can_merge(const Op& outer) {
-  const ir::Block& body = outer.body();
-  if (body.empty() || !body.back().is(ops::parallel)) return false;
-  return std::all_of(body.begin(), body.end() - 1, [&](const Op& op) {
-    if (!op.is(ops::let)) return false;
-    bool is_overwritten = false;
-    ir::for_each_access(body.back(), [&](const Region& region, ir::Access access, const Op&) {
-      is_overwritten =
-          is_overwritten || (access != ir::Access::read && ir::any_node(op.operands[0], [&](const Expr& node) {
-                               return node->buffer && storage_of(node->buffer) == storage_of(region.buffer);
-                             }));
-    });
-    return !is_overwritten;
-  });
-}
-
-void merge_inner_loop(Op& outer) {
-  Op inner = std::move(outer.body().back());
-  outer.body().pop_back();
-  Exprs defined = outer.results;
-  for (const Op& let : outer.body()) defined.push_back(let.results[0]);
-  const bool is_rectangular = std::ranges::none_of(inner.operands, [&](const Expr& extent) {
-    return std::ranges::any_of(defined, [&](const Expr& variable) { return ir::uses(extent, variable); });
-  });
-  if (!inner.regions.empty()) {
-    throw ir::CompileError(inner.span, "only the outermost of nested T.Parallel loops can have a layout");
-  }
-  ir::Block body = std::move(inner.body());
-  if (is_rectangular) {
-    outer.results.insert(outer.results.end(), inner.results.begin(), inner.results.end());
-    outer.operands.insert(outer.operands.end(), inner.operands.begin(), inner.operands.end());
-  } else {
-    for (size_t axis = inner.results.size(); axis-- > 0;) {
-      body = {ir::make_loop(inner.results[axis], inner.operands[axis], std::move(body), "serial", inner.span)};
-    }
-  }
-  ir::append(outer.body(), std::move(body));
-}
-
-void finish_parallel(Op& loop) {
-  if (can_merge(loop)) merge_inner_loop(loop);
-  ir::for_each_op(loop.body(), [](const Op& op) {
-    if (!op.is(ops::parallel)) return;
-    throw ir::CompileError(op.span, "a T.Parallel inside another must be all that the outer one holds")
-        .hint("make the inner loop T.serial, or split the outer loop in two");
-  });
-  if (!loop.regions.empty()) {
-    const Buffer& source = loop.regions[0].buffer;
-    if (source->shape.size() != loop.operands.size()) {
-      throw ir::CompileError(loop.span, "the loop has {} axes, but its layout has {}", loop.operands.size(),
-                             source->shape.size());
-    }
-  }
-  // A parallel loop has no next trip to jump to, but a loop of one trip inside it does the same.
-  if (continues(loop.body()))
-    loop.body() = {ir::make_loop(ir::variable("once"), 1, std::move(loop.body()), "serial", loop.span)};
 }
 
 void jump(Builder& builder, const ir::OpInfo& kind) {
@@ -237,8 +171,11 @@ void begin_warp_groups(Builder& builder, const Exprs& numbers) {
 
 void end_statement(Builder& builder) {
   Op op = builder.close();
-  if (op.is(ops::parallel)) finish_parallel(op);
-  if (builder.is_in_kernel()) builder.append(std::move(op));
+  if (op.is(ops::parallel)) {
+    for (Op& part : finish_parallel(std::move(op))) builder.append(std::move(part));
+  } else if (builder.is_in_kernel()) {
+    builder.append(std::move(op));
+  }
 }
 
 void break_loop(Builder& builder) { jump(builder, ops::break_loop); }

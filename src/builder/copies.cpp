@@ -190,6 +190,9 @@ void async_load(Builder& builder, const Expr& destination, const Expr& source, c
   const Region from = pointee(builder, source, Space::global, "the source of T.ptx_cp_async");
   const int64_t elements = constant_number(builder, count, "the number of elements");
   const int64_t bits = std::clamp<int64_t>(elements, 0, 256) * to.buffer->element.bits();
+  // Too narrow for the instruction, and meant to be widened by the loop around it. A plain load is only earlier.
+  if (elements == 1 && bits < 32)
+    return store(builder, to, choose(builder, valid, load(builder, from), convert(builder, from.buffer->element, 0)));
   if (bits != 32 && bits != 64 && bits != 128) {
     throw builder.error("T.ptx_cp_async moves 4, 8 or 16 bytes, but this is {} elements of {}", elements,
                         to.buffer->element);

@@ -160,6 +160,8 @@ Expr call_foreign(Builder& builder, Type result, const std::string& function, co
 }
 
 void call_foreign_procedure(Builder& builder, const std::string& function, const Exprs& arguments) {
+  // A sleep may be as short as no time at all.
+  if (function == "__nanosleep" && arguments.size() == 1) return static_cast<void>(builder.flatten(arguments[0]));
   if (function == "__syncthreads" && arguments.empty()) return builder.emit(Op(ops::sync_threads));
   if (function == "__syncwarp" && arguments.size() <= 1)
     return sync_warp(builder, arguments.empty() ? -1 : arguments[0]);

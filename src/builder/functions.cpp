@@ -58,6 +58,28 @@ Expr count_bits(const Builder& builder, const std::string& name, const Expr& val
   return word.bits() - ir::call("count_leading_zeros", Scalar::int32, {lowest});
 }
 
+// The wanted bit is the one set bit that has exactly that many set bits between it and the base, both included.
+Expr nth_set_bit(const Builder& builder, const Exprs& arguments) {
+  const auto word = [](int64_t value) { return ir::integer(Scalar::uint32, value); };
+  const Expr mask = convert(builder, Scalar::uint32, arguments[0]);
+  const Expr base = convert(builder, Scalar::uint32, arguments[1]);
+  const Expr offset = convert(builder, Scalar::int32, arguments[2]);
+  const Expr from_base = ir::binary(ExprKind::shift_left, word(-1), base);
+  const Expr to_base = ir::binary(ExprKind::shift_right, word(-1), word(31) - base);
+  const auto both = [](const Expr& left, const Expr& right) { return ir::binary(ExprKind::bit_and, left, right); };
+  const Expr searched =
+      both(mask, both(ir::select(offset >= 0, from_base, word(-1)), ir::select(offset <= 0, to_base, word(-1))));
+  const Expr wanted = ir::maximum(1, ir::maximum(offset, 0 - offset));
+  Expr found = word(-1);
+  for (int bit = 0; bit < 32; ++bit) {
+    const Expr passed = ir::select(offset < 0, word(int64_t{-1} << bit), word((int64_t{2} << bit) - 1));
+    const Expr count = ir::call("popcount", Scalar::int32, {both(searched, passed)});
+    found = ir::select(ir::not_equal(both(searched, word(int64_t{1} << bit)), 0) && ir::equal(count, wanted), word(bit),
+                       found);
+  }
+  return found;
+}
+
 // Undefined unless the function has a meaning of its own on integers.
 Expr on_integers(const Builder& builder, const std::string& name, const Expr& value) {
   const Type type = value.type();
@@ -84,6 +106,19 @@ Expr sigmoid(const Builder& builder, const Expr& value) {
   const Expr one = convert(builder, wide, 1);
   const Expr decay = ir::call("exp", wide, {apply_unary(builder, ExprKind::negate, convert(builder, wide, value))});
   return convert(builder, type.is_float() ? type : wide, one / (one + decay));
+}
+
+// NaN in any operand gives NaN, as in torch.
+Expr clamp(const Builder& builder, Exprs operands) {
+  const Type type =
+      common_type(builder, common_type(builder, operands[0].type(), operands[1].type()), operands[2].type());
+  const auto is_number = [](const Expr& value) { return value.is(ExprKind::constant) && !std::isnan(value->real); };
+  for (Expr& operand : operands) operand = convert(builder, type, operand);
+  if (!type.is_float() || std::ranges::all_of(operands, is_number)) {
+    return apply_binary(builder, ExprKind::minimum, apply_binary(builder, ExprKind::maximum, operands[0], operands[1]),
+                        operands[2]);
+  }
+  return ir::call("minimum_nan", type, {ir::call("maximum_nan", type, {operands[0], operands[1]}), operands[2]});
 }
 
 Expr make_call(const Builder& builder, const std::string& name, Exprs arguments, const std::string& rounding) {
@@ -122,9 +157,9 @@ Expr apply_function(const Builder& builder, const std::string& name, Exprs argum
       return bounded(builder, count_bits(builder, name, arguments[0]));
     }
   }
+  if (name == "nth_set_bit" && arguments.size() == 3) return bounded(builder, nth_set_bit(builder, arguments));
   if (name == "clamp" && arguments.size() == 3) {
-    const Expr raised = apply_binary(builder, ExprKind::maximum, arguments[0], arguments[1]);
-    return apply_binary(builder, ExprKind::minimum, raised, arguments[2]);
+    return bounded(builder, clamp(builder, arguments));
   }
   return bounded(builder, make_call(builder, name, std::move(arguments), rounding));
 }

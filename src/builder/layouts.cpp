@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "arith/linear.h"
 #include "builder/memory.h"
 #include "builder/scalars.h"
 
@@ -26,8 +27,51 @@ Exprs closed_outputs(const Builder& builder, const Layout& layout, const Exprs& 
   return outputs;
 }
 
-void add_tensor_layout(Builder& builder, const Buffer& tensor, const Layout& layout, const Exprs& indices) {
-  const Exprs outputs = closed_outputs(builder, layout, indices);
+// Tiles are small, so this simply tries their elements. Of a large or dynamic tensor it tries only the first.
+void check_places(Builder& builder, const Layout& layout, const Exprs& indices, const Exprs& outputs) {
+  using Point = std::vector<int64_t>;
+  constexpr int64_t most_tried = int64_t{1} << 17;
+  Point extents;
+  for (const Expr& extent : input_extents(layout)) extents.push_back(ir::as_integer(extent).value_or(1));
+  if (std::ranges::any_of(extents, [](int64_t extent) { return extent < 1; })) return;
+  const bool is_fragment = layout.kind == "fragment";
+  const int64_t threads = builder.kernel().kernel.threads;
+  Point point(extents.size());
+  const auto lookup = [&](const Expr& variable) -> std::optional<int64_t> {
+    for (size_t axis = 0; axis < indices.size(); ++axis) {
+      if (indices[axis].get() == variable.get()) return point[axis];
+    }
+    return std::nullopt;
+  };
+  std::map<Point, Point> elements;
+  for (int64_t tried = 0; tried < most_tried; ++tried) {
+    const Point element(point.begin(), point.begin() + static_cast<ptrdiff_t>(layout.shape.size()));
+    Point place;
+    for (const Expr& output : outputs) {
+      const auto value = arith::evaluate(output, lookup);
+      if (!value) return;
+      place.push_back(*value);
+    }
+    if (std::ranges::min(place) < 0 || (is_fragment && place[0] >= threads)) {
+      throw builder.error("this layout puts element [{}] at [{}], which does not exist", join(element), join(place))
+          .note("coordinates start at 0, and the block has {} threads", threads);
+    }
+    if (!is_fragment || place.size() > 1) {
+      const Point& first = elements.emplace(place, element).first->second;
+      if (first != element) {
+        throw builder.error("this layout puts two elements in one {}", is_fragment ? "register" : "place")
+            .note("elements [{}] and [{}] both land at [{}]", join(first), join(element), join(place))
+            .hint("a layout must be injective: return something different for every element");
+      }
+    }
+    size_t axis = point.size();
+    while (axis > 0 && ++point[axis - 1] == extents[axis - 1]) point[--axis] = 0;
+    if (axis == 0) return;
+  }
+}
+
+void add_tensor_layout(Builder& builder, const Buffer& tensor, const Layout& layout, const Exprs& indices,
+                       const Exprs& outputs) {
   if (std::ranges::equal(outputs, indices, ir::ExprSame{})) return;
   if (!tensor->strides.empty()) throw builder.error("`{}` has strides, so it cannot also have a layout", tensor->name);
   builder.kernel().tensor_layouts.push_back({tensor, indices, outputs, output_extents(builder, layout)});
@@ -131,15 +175,14 @@ void annotate_layout(Builder& builder, const Buffer& buffer, const Layout& layou
   }
   for (size_t axis = 0; axis < leading + layout.indices.size(); ++axis)
     op.results.push_back(ir::variable(format("i{}", axis)));
-  if (buffer->space == Space::global) return add_tensor_layout(builder, buffer, layout, op.results);
+  if (layout.replicas < 1) throw builder.error("a fragment cannot be replicated {} times", layout.replicas);
+  const Exprs indices(op.results.begin() + leading, op.results.end());
+  const Exprs outputs = closed_outputs(builder, layout, indices);
+  check_places(builder, layout, indices, outputs);
+  if (buffer->space == Space::global) return add_tensor_layout(builder, buffer, layout, indices, outputs);
   op.operands.assign(op.results.begin(), op.results.begin() + leading);
-  for (const Expr& output : closed_outputs(builder, layout, Exprs(op.results.begin() + leading, op.results.end()))) {
-    op.operands.push_back(ir::cast(Scalar::int32, output));
-  }
-  if (is_fragment) {
-    if (layout.replicas < 1) throw builder.error("a fragment cannot be replicated {} times", layout.replicas);
-    op.attributes.set("replicas", layout.replicas);
-  }
+  for (const Expr& output : outputs) op.operands.push_back(ir::cast(Scalar::int32, output));
+  if (is_fragment) op.attributes.set("replicas", layout.replicas);
   builder.kernel().prologue.push_back(std::move(op));
 }
 

@@ -1,5 +1,7 @@
 #include "builder/reducers.h"
 
+#include <algorithm>
+
 #include "builder/memory.h"
 #include "builder/scalars.h"
 #include "builder/tiles.h"
@@ -32,6 +34,11 @@ Op reducer_op(const ir::OpInfo& kind, const Reducer& reducer, std::vector<Region
   return Op(kind, std::move(regions), std::move(operands), {{"combiner", to_string(reducer.combiner)}});
 }
 
+size_t loop_depth(const Builder& builder) {
+  return std::ranges::count_if(builder.enclosing(),
+                               [](const Op* op) { return op->is(ops::loop) || op->is(ops::while_loop); });
+}
+
 void start(Builder& builder, const Buffer& buffer, const std::optional<Expr>& initial, bool is_legacy) {
   Reducer& reducer = reducer_of(builder, buffer);
   if (reducer.initial.defined() && !is_legacy) {
@@ -39,6 +46,8 @@ void start(Builder& builder, const Buffer& buffer, const std::optional<Expr>& in
   }
   reducer.initial = initial ? builder.snapshot(convert(builder, buffer->element, *initial))
                             : ir::identity(reducer.combiner, buffer->element);
+  reducer.scope = builder.scope();
+  reducer.loops = loop_depth(builder);
   reducer.is_legacy = is_legacy;
   reducer.is_finalized = false;
   builder.emit(reducer_op(ops::reducer_init, reducer, {ir::whole(buffer)}));
@@ -79,6 +88,10 @@ void update_reducer(Builder& builder, const Region& element, const Expr& value) 
 
 void finalize_reducer(Builder& builder, const Buffer& buffer, const std::optional<Region>& destination) {
   Reducer& reducer = collecting(builder, buffer, !destination);
+  if (reducer.loops != loop_depth(builder) || (destination && !builder.is_open(reducer.scope))) {
+    throw builder.error("the reducer `{}` must be finalized in the scope where it was started", buffer->name)
+        .hint("put both in the same loop or branch");
+  }
   if (destination) {
     require_space(builder, *destination, {Space::fragment}, "the destination of T.finalize_reducer");
     if (!provably_equal(builder, destination->extents, buffer->shape) ||

@@ -33,7 +33,8 @@ Expr choose_from_both(Builder& builder, const Expr& condition, const Expr& if_tr
 Expr pack_lanes(const Builder& builder, const Exprs& lanes);
 Expr extract_lane(const Builder& builder, const Expr& vector, const Expr& index);
 
-// A function of ir/math_functions.h, or "sigmoid", "clamp" or "first_set_bit". `rounding` is for the "ieee_" ones.
+// A function of ir/math_functions.h, or "sigmoid", "clamp", "first_set_bit" or "nth_set_bit". `rounding` is for the
+// "ieee_" ones.
 Expr apply_function(const Builder& builder, const std::string& name, Exprs arguments,
                     const std::string& rounding = "rn");
 Expr extreme_value(const Builder& builder, Type type, bool is_highest);  // Finite.

@@ -204,7 +204,7 @@ def test_random_floats_have_their_distribution(bits):
                 y[row, block * 128 + T.get_thread_binding()] = T.rng_rand_float(bits, kind)
 
     uniform, normal = tilewright.compile(main, out_idx=0)()
-    assert 0 < uniform.min() and uniform.max() <= 1
+    assert uniform.min() > 0 and uniform.max() <= 1
     np.testing.assert_allclose(
         [uniform.mean(), uniform.var(), normal.mean(), normal.var()], [0.5, 1 / 12, 0, 1], atol=0.03
     )
@@ -259,3 +259,65 @@ def test_print(capfd):
         "msg='100% { }' BlockIdx=(0, 0, 0), ThreadIdx=(0, 0, 0): buffer=tile, index=1, dtype=int32 value=7",
         "msg='double' BlockIdx=(0, 0, 0), ThreadIdx=(3, 0, 0): dtype=int32 value=6",
     ]
+
+
+def test_barrier_splits_a_parallel_loop(run):
+    def body(x, y, t):
+        for i in T.Parallel(64):
+            row = i // 32
+            y[row, i % 32] = i
+            T.sync_threads()
+            y[2 + row, i % 32] = y[1 - row, 31 - i % 32]
+
+    assert_rows(results(body, run), LANES, LANES + 32, 63 - LANES, 31 - LANES)
+
+    @refused("`old` cannot reach across a barrier")
+    def _(x, y, t):
+        for i in T.Parallel(32):
+            old = x[31 - i]
+            T.sync_threads()  # here
+            x[i] = old
+
+
+def test_nth_set_bit(run):
+    mask = 0x8A0F0136
+
+    def body(x, y, t):
+        for row, offset in enumerate([0, 1, 3, -2]):
+            y[row, t] = T.__fns(mask, t, offset)
+
+    def expected(base, offset):
+        bits = [
+            bit
+            for bit in (range(base, -1, -1) if offset < 0 else range(base, 32 if offset else base + 1))
+            if mask >> bit & 1
+        ]
+        return [*bits, -1, -1, -1][max(abs(offset), 1) - 1]
+
+    assert_rows(results(body, run), *([expected(t, offset) for t in range(32)] for offset in [0, 1, 3, -2]))
+
+
+def test_clamp_keeps_nan(run):
+    @T.prim_func
+    def main(x: T.Tensor((4,), T.float16)):
+        with T.Kernel(4, threads=1) as i:
+            x[i] = T.clamp(x[i], -1, 2)
+
+    x = np.array([np.nan, -3, 0.5, np.inf], np.float16)
+    run(main, x)
+    np.testing.assert_array_equal(x, [np.nan, -1, 0.5, 2])
+
+
+def test_impossible_layouts_are_refused():
+    @refused("elements [0] and [8] both land at [0]")
+    def _(x, y, t):
+        T.annotate_layout({T.alloc_shared((16,), T.int32): lambda i: i % 8})  # here
+
+    @refused("two elements in one register")
+    def _(x, y, t):
+        T.annotate_layout({T.alloc_fragment((64,), T.int32): T.Fragment((64,), lambda i: (i // 2, 0))})  # here
+
+    @refused("puts element [32] at [32], which does not exist")
+    def _(x, y, t):
+        for i in T.Parallel(64, loop_layout=T.Fragment((64,), forward_thread_fn=lambda i: i)):  # here
+            y[i // 32, i % 32] = 0

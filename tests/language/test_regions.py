@@ -27,7 +27,7 @@ def test_length_of_a_slice_is_seen_through_names():
             T.copy(tile, y[step, first:last])
 
     assert "x[first +: 8]" in str(program(body))
-    assert_rows(results(body), *(LANES * (LANES // 8 == row) for row in range(4)))
+    assert_rows(results(body), *(LANES * (row == LANES // 8) for row in range(4)))
 
 
 def test_private_side_gives_the_extents():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -92,7 +93,9 @@ def rng_init(
 ) -> None:
     """Seed this thread's generator. `seq` picks an independent stream, and is by default the thread's number."""
     if generator != "curandStatePhilox4_32_10_t":
-        fail(f"the generator {generator} is not supported", "leave it out, for Philox")
+        if generator not in ("curandStateMRG32k3a_t", "curandStateXORWOW_t"):
+            fail(f"there is no generator {generator!r}", "leave it out, for Philox")
+        warnings.warn(f"Philox stands in for {generator}, so the numbers are not cuRAND's", stacklevel=2)
     stream = get_block_binding() * get_thread_extent() + get_thread_binding() if seq is None else seq
     program().seed_random(node(seed), node(stream), node(off))
 

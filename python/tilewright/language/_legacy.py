@@ -15,8 +15,8 @@ from tilewright.language._tensors import Shape, make_tensor
 from tilewright.language._values import PrimExpr, Value, Var, node, wrap
 
 __all__ = [
-    "attr", "comm_reducer", "evaluate", "match_buffer", "thread_binding", "tvm_storage_sync", "tvm_thread_allreduce",
-    "tvm_warp_activemask", "tvm_warp_shuffle", "tvm_warp_shuffle_down", "tvm_warp_shuffle_up",
+    "attr", "comm_reducer", "evaluate", "launch_thread", "match_buffer", "thread_binding", "tvm_storage_sync",
+    "tvm_thread_allreduce", "tvm_warp_activemask", "tvm_warp_shuffle", "tvm_warp_shuffle_down", "tvm_warp_shuffle_up",
 ]  # fmt: skip
 
 _THREAD_AXES = {"threadIdx.x": 0, "threadIdx.y": 1, "threadIdx.z": 2}
@@ -43,6 +43,10 @@ def thread_binding(
     if node(first).value != 0 or node(last).value != get_thread_extent(axis):
         fail(f"{thread} runs from 0 to {get_thread_extent(axis)} in this kernel", "give these bounds to `threads=`")
     return _ThreadBinding(get_thread_binding(axis)._node)
+
+
+def launch_thread(thread: str, extent: Value) -> PrimExpr:
+    return thread_binding(extent, thread=thread)
 
 
 def match_buffer(

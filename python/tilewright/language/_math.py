@@ -13,15 +13,15 @@ from tilewright.language._types import core_type
 from tilewright.language._values import PrimExpr, Value, binary, node, nodes, optional_node, size, wrap
 
 __all__ = [
-    "And", "Broadcast", "Cast", "Not", "Or", "Select", "Shuffle", "__cos", "__exp", "__exp10", "__ffs", "__log",
-    "__log10", "__log2", "__sin", "__tan", "abs", "acos", "acosh", "add2", "align_up", "asin", "asinh", "atan", "atan2",
-    "atanh", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "cast", "ceil", "ceildiv", "clamp", "clz",
-    "copysign", "cos", "cosh", "erf", "exp", "exp10", "exp2", "expm1", "extract_lane", "fast_rcp", "floor", "floordiv",
-    "floormod", "fma", "fmod", "hypot", "ieee_add", "ieee_fdiv", "ieee_fmaf", "ieee_frcp", "ieee_frsqrt", "ieee_fsqrt",
-    "ieee_mul", "ieee_sub", "if_then_else", "infinity", "isfinite", "isinf", "isnan", "ldexp", "likely", "log", "log10",
-    "log1p", "log2", "max", "max_value", "min", "min_value", "mul2", "nearbyint", "nextafter", "popcount", "pow",
-    "reinterpret", "round", "rsqrt", "shift_left", "shift_right", "sigmoid", "sin", "sinh", "sqrt", "sub2", "tan",
-    "tanh", "trunc", "truncdiv", "truncmod",
+    "And", "Broadcast", "Cast", "Not", "Or", "Select", "Shuffle", "__cos", "__exp", "__exp10", "__ffs", "__fns",
+    "__log", "__log10", "__log2", "__sin", "__tan", "abs", "acos", "acosh", "add2", "align_up", "asin", "asinh", "atan",
+    "atan2", "atanh", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "cast", "ceil", "ceildiv", "clamp",
+    "clz", "copysign", "cos", "cosh", "erf", "exp", "exp10", "exp2", "expm1", "extract_lane", "fast_rcp", "floor",
+    "floordiv", "floormod", "fma", "fmod", "hypot", "ieee_add", "ieee_fdiv", "ieee_fmaf", "ieee_frcp", "ieee_frsqrt",
+    "ieee_fsqrt", "ieee_mul", "ieee_sub", "if_then_else", "infinity", "isfinite", "isinf", "isnan", "ldexp", "likely",
+    "log", "log10", "log1p", "log2", "max", "max_value", "min", "min_value", "mul2", "nearbyint", "nextafter",
+    "popcount", "pow", "reinterpret", "round", "rsqrt", "shift_left", "shift_right", "sigmoid", "sin", "sinh", "sqrt",
+    "sub2", "tan", "tanh", "trunc", "truncdiv", "truncmod",
 ]  # fmt: skip
 
 
@@ -151,7 +151,7 @@ def max(a: Value, *others: Value) -> Any:
 
 
 def clamp(dst: Value, min_val: Value, max_val: Value) -> PrimExpr:
-    """`T.min(T.max(dst, min_val), max_val)`."""
+    """`T.min(T.max(dst, min_val), max_val)`, except that NaN in any operand gives NaN."""
     return _call("clamp", dst, min_val, max_val)
 
 
@@ -171,6 +171,11 @@ def round(x: Value, rounding_mode: str | None = "ties-to-even") -> PrimExpr:
     if rounding_mode not in names:
         fail(f"there is no rounding mode {rounding_mode!r}", "use 'ties-to-even' or 'ties-away-from-zero'")
     return _call(names[rounding_mode], x)
+
+
+def __fns(mask: Value, base: Value, offset: Value) -> PrimExpr:
+    """The position of the `offset`th set bit of `mask` from bit `base` on, downward if negative. All ones if none."""
+    return _call("nth_set_bit", mask, base, offset)
 
 
 def bitwise_not(x: Value) -> PrimExpr:

@@ -59,6 +59,28 @@ class Staged:
         """The definition as written. It is shared, so it must not be changed."""
         return _outline(*self._identity)
 
+    @functools.cached_property
+    def own_nodes(self) -> list[ast.AST]:
+        """Those of the body, but for the insides of the functions defined there."""
+        nodes: list[ast.AST] = list(self.tree.body)
+        for node in nodes:
+            nodes += () if isinstance(node, ast.FunctionDef) else ast.iter_child_nodes(node)
+        return nodes
+
+    def head(self, expression: ast.expr) -> Any:
+        """What is called or subscripted, or else the value of the name itself. Nothing is run to find out."""
+        if isinstance(expression, ast.Call | ast.Subscript):
+            expression = expression.func if isinstance(expression, ast.Call) else expression.value
+        return self.surroundings.look_up(expression)
+
+    @functools.cached_property
+    def body_types(self) -> dict[str, Any]:
+        """The parameters that a bare annotation in the body makes tensors or scalars."""
+        bare = [node for node in self.own_nodes if isinstance(node, ast.AnnAssign) and node.value is None]
+        heads = {getattr(node.target, "id", ""): self.head(node.annotation) for node in bare}
+        kinds = {name: heads.get(name) for name in self.signature.parameters}
+        return {name: kind for name, kind in kinds.items() if is_tensor_type(kind) or isinstance(kind, _types.dtype)}
+
     def annotation(self, name: str, is_needed: bool = False) -> Any:
         """A parameter's annotation. One that is postponed and cannot be evaluated is None, unless it is needed."""
         annotation = self.signature.parameters[name].annotation
@@ -96,7 +118,8 @@ class Staged:
                 if name in values:
                     bound.arguments[name] = values[name]
                 else:
-                    kind = types[name] if name in types else self.annotation(name, is_needed=True)
+                    kind = self.annotation(name, is_needed=name not in types)
+                    kind = types.get(name, self.body_types.get(name) if kind is None else kind)
                     bound.arguments[name] = _declare(trace, name, kind)
             returned = self.run(trace, bound.args, bound.kwargs)
             results = [] if returned is None else returned if isinstance(returned, tuple | list) else [returned]
