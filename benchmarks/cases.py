@@ -67,7 +67,7 @@ def _name_of(dtype: torch.dtype) -> str:
 
 
 def _gemm(m: int, n: int, k: int, dtype: torch.dtype, is_default: bool = False, is_dynamic: bool = False) -> Case:
-    large = [(128, 256, 64, 4, 256), (128, 256, 64, 3, 256), (256, 128, 64, 4, 256), (128, 128, 64, 3, 128)]
+    large = [(128, 256, 64, 3, 256), (128, 256, 64, 4, 256), (256, 128, 64, 4, 256), (128, 128, 64, 3, 128)]
     small = [(128, 128, 64, 4, 256), (128, 64, 64, 6, 128), (64, 128, 64, 6, 128), (64, 64, 128, 6, 128)]
 
     def arguments(language: Any, *inputs: torch.Tensor) -> dict[str, Any]:
@@ -109,7 +109,8 @@ def _attention(shape: tuple[int, ...], causal: bool, is_default: bool = True, is
         tokens = language.dynamic("length") if is_dynamic else length
         return {"batch": batch, "heads": heads, "length": tokens, "dim": dim, "causal": causal, "dtype": "bfloat16"}
 
-    tiles = [(128, 128, 2, 256), (192, 128, 2, 384), (256, 128 if dim == 64 else 64, 2, 512)]
+    tiles = [(128, 128, 2, 256), (192, 128, 2, 384)]
+    tiles = [(64, 128, 2, 128), *tiles, (256, 128, 2, 512)] if dim == 64 else [*tiles, (256, 64, 2, 512)]
     return Case(
         name=f"attention {'x'.join(map(str, shape))}{' causal' * causal}{' dynamic' * is_dynamic}",
         shapes=[shape] * 3,
@@ -147,7 +148,7 @@ def _row_wise(name: str, reference: Function, **shapes: tuple[int, ...]) -> Case
         baseline=lambda x, *others: x.clone(),
         example=name,
         arguments=lambda language, *inputs: dict(zip(shapes, inputs, strict=True)),
-        settings=_settings("threads", (128,), (256,), (512,)),
+        settings=_settings("threads", (128,), (256,), (448 if width % 448 == 0 else 512,)),
     )
 
 

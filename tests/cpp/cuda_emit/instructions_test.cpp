@@ -1,5 +1,7 @@
 // Every statement of lowered code goes through NVRTC.
 #include "cuda_emit/compiled.h"
+#include "passes/passes.h"
+#include "targets/cuda/launch/ptx_repair.h"
 
 namespace tilewright::cuda {
 namespace {
@@ -219,6 +221,28 @@ TEST_F(Compiled, UsersMistakesAreCompileErrors) {
             "\"f(); g\" is not the name of a function");
   EXPECT_EQ(headline("compile_flag \"--nonsense\"\nkernel k(t in 0..1):\n  pass"),
             "NVRTC does not take these compile_flags: --nonsense");
+}
+
+TEST(PtxRepair, HidesOnlyTheNegationsThatAnExtremumMayTake) {
+  constexpr std::string_view harmless =
+      "\tneg.s32 \t%r1, %r9;\n\tadd.s32 \t%r2, %r1, 4;\n\tmax.s32 \t%r3, %r2, %r11;\n";
+  EXPECT_EQ(with_negations_hidden(harmless), std::nullopt);
+  EXPECT_EQ(with_negations_hidden(format("{}\tneg.s32 \t%r11, %r8;\n", harmless)),
+            format("{}\tneg.s32 \t%r11, %r8;\n\tprmt.b32 %r11, %r11, 0, 0x3210;\n", harmless));
+}
+
+TEST_F(Compiled, RepairedPtxIsAssembled) {
+  const ir::Program program = test::parse(std::string(hopper_gemm) + R"(
+kernel extremum(thread in 0..32):
+  let x = int32(a[0, 0])
+  print (max(x, max(int32(b[0, 0]), -int32(c[0, 0])))) {message="100% {}"})");
+  ir::Program flat = program;
+  passes::flatten_global_accesses(flat.kernels[1], program);
+  const Binary binary = compile_binary(emit(flat, {90}), program.options, {90});
+  EXPECT_NE(binary.log.find("tw_assembler"), std::string::npos);
+  EXPECT_EQ(binary.kernels[0].registers, 168);
+  EXPECT_EQ(binary.kernels[0].notes, std::vector<std::string>{});
+  EXPECT_GT(binary.kernels[1].registers, 0);
 }
 
 TEST(PtxasLog, GivesEachKernelItsOwnFigures) {

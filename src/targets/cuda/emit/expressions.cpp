@@ -317,9 +317,8 @@ Code ExpressionPrinter::integer_function(const Expr& value) {
   const bool is_long = type.bits() == 64;
   if (function == "abs") {
     if (!type.is_signed()) return print(first);
-    return call_outlined("tw_abs_" + type_name(type), {first}, [](const std::vector<Expr>& operands) {
-      return ir::maximum(operands[0], ir::unary(ExprKind::negate, operands[0]));
-    });
+    if (type.bits() >= 32) return instruction("abs." + ptx_type_name(type), type, {first});
+    return print(ir::cast(type, ir::call("abs", Scalar::int32, {ir::cast(Scalar::int32, first)})));
   }
   if (function == "dot4") {
     const char* word = type.is_signed() ? "int" : "u32";

@@ -4,7 +4,9 @@
 #include <charconv>
 
 #include "runtime/cache.h"
+#include "support/text.h"
 #include "targets/cuda/launch/libraries.h"
+#include "targets/cuda/launch/ptx_repair.h"
 
 namespace tilewright::cuda {
 namespace {
@@ -17,16 +19,6 @@ constexpr std::array empty_headers{"assert.h", "cassert", "cmath",    "cstddef",
 constexpr auto ignored_flags =
     std::to_array<std::string_view>({"-O", "--expt-", "-expt-", "--extended-lambda", "-std", "--std", "-Xcompiler",
                                      "--compiler-options", "-arch", "-gencode", "-W"});
-
-std::vector<std::string_view> split(std::string_view text, std::string_view separators) {
-  std::vector<std::string_view> parts;
-  while (!text.empty()) {
-    const size_t end = std::min(text.find_first_of(separators), text.size());
-    if (end > 0) parts.push_back(text.substr(0, end));
-    text.remove_prefix(std::min(end + 1, text.size()));
-  }
-  return parts;
-}
 
 void add_users_flags(std::vector<std::string>& flags, const std::vector<std::string>& wanted) {
   // nvcc lets a flag's value be the next word, and NVRTC does not.
@@ -115,7 +107,7 @@ class Compilation {
 
   std::string log() const { return text(fetch(functions_.log_size, functions_.log)); }
   std::string ptx() const { return text(fetch(functions_.ptx_size, functions_.ptx)); }
-  std::string cubin() const { return fetch(functions_.cubin_size, functions_.cubin); }
+  std::string entry() const { return log() + '\0' + fetch(functions_.cubin_size, functions_.cubin); }  // For the cache.
 
  private:
   static void expect(abi::Result result) {
@@ -167,15 +159,18 @@ KernelReport parse_ptxas_log(std::string_view log, const std::string& kernel) {
 
 Binary compile_binary(const Source& source, const ir::Options& options, const Target& target) {
   const std::vector<std::string> flags = flags_for(source, options, target, "sm");
+  const std::string tool_chain = nvrtc_identity() + ", negations hidden";  // A repair is part of it.
   const auto build = [&] {
     const Compilation compilation(source, options, flags);
-    return compilation.log() + '\0' + compilation.cubin();
+    const auto repaired = target.architecture >= 90 ? with_negations_hidden(compilation.ptx()) : std::nullopt;
+    if (!repaired) return compilation.entry();
+    return Compilation({.text = source_that_assembles(*repaired)}, options, flags).entry();
   };
   // The key cannot hold the contents of the user's own headers.
   const bool has_own_headers = source.text.find("#include \"") != std::string::npos ||
                                join(options.compile_flags).find("-I") != std::string::npos;
   const std::string entry =
-      has_own_headers ? build() : runtime::cached_binary({nvrtc_identity(), join(flags, " "), source.text}, build);
+      has_own_headers ? build() : runtime::cached_binary({tool_chain, join(flags, " "), source.text}, build);
   const size_t end_of_log = entry.find('\0');
   Binary binary{.cubin = entry.substr(end_of_log + 1), .log = entry.substr(0, end_of_log)};
   for (const Signature& kernel : source.kernels) binary.kernels.push_back(parse_ptxas_log(binary.log, kernel.name));
