@@ -144,6 +144,18 @@ class JITKernel(_core.Kernel):
         if which != "kernel":
             print(self.get_host_source())
 
+    def explain(self, html: str | Path | None = None, code: bool = False) -> str:
+        """What the compiler chose for the GPU, as text. With `html`, it also writes a page with pictures there.
+
+        It needs no GPU, and describes sm_90a if the target is the CPU. `code` adds the CUDA source to the text.
+        """
+        from tilewright import _explain
+
+        explanations = [_core.explain(self)]
+        if html is not None:
+            _write(html, _explain.as_page(explanations))
+        return _explain.as_text(explanations, code)
+
     def show_ptx(self) -> None:
         print(self.get_ptx())
 

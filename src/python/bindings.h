@@ -6,6 +6,7 @@
 namespace tilewright::python {
 
 void bind_builder(nanobind::module_& module);
+void bind_explain(nanobind::module_& module);
 void bind_kernel(nanobind::module_& module);
 void bind_machine(nanobind::module_& module);
 void bind_operations(nanobind::module_& module);

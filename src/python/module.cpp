@@ -21,4 +21,5 @@ NB_MODULE(_core, module) {
   python::bind_operations(module);
   python::bind_kernel(module);
   python::bind_machine(module);
+  python::bind_explain(module);
 }

@@ -26,6 +26,15 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--target", help="the default target, such as sm_80")
     run.add_argument("--no-stand-in", action="store_true", help='with no GPU, do not let the host stand in for "cuda"')
 
+    summary = "show the layouts, memory, pipeline and code of the kernels that a script compiles"
+    explain = commands.add_parser("explain", help=summary, description=summary)
+    explain.add_argument("--call", help="skip the script's main part, and evaluate this in it: 'matmul(512, 512, 512)'")
+    explain.add_argument("--target", help="the GPU to plan for, such as sm_80")
+    explain.add_argument("--html", metavar="FILE", help="also write a page with pictures of the layouts")
+    explain.add_argument("--code", action="store_true", help="show the generated code beside the source lines")
+    explain.add_argument("script")
+    explain.add_argument("arguments", nargs="*", help="for the script, after --")
+
     demo = commands.add_parser("demo", help="compile, verify and time a GEMM and attention")
     demo.add_argument("--cpu", action="store_true", help="use the CPU even if there is a GPU")
     commands.add_parser("info", help="show the devices and tool chains found")
@@ -94,6 +103,10 @@ def main(words: Sequence[str] | None = None) -> int:
             if not program:
                 parser.error("run needs a script, -m MODULE or -c CODE")
             _run(options, program)
+        if options.command == "explain":
+            from tilewright._cli import explain
+
+            return explain.main(options)
         if options.command == "demo":
             from tilewright._cli import demo
 

@@ -76,7 +76,7 @@ constexpr std::array expendable{"persistence", "staged_stores", "warp_specializa
 
 // `program` has no kernels of its own by now.
 ir::Kernel lower_kernel(const ir::Kernel& source, ir::Program& program, const Target& target,
-                        const passes::Observer& observer) {
+                        const passes::Observer& observer, std::vector<Plan>* plans) {
   ir::Program attempt = program;
   for (size_t given_up = 0;; ++given_up) {
     try {
@@ -90,6 +90,7 @@ ir::Kernel lower_kernel(const ir::Kernel& source, ir::Program& program, const Ta
       for (size_t index = 0; index < given_up; ++index) {
         kernel.remarks.push_back({kernel.span, format("{} is switched off, to fit shared memory", expendable[index])});
       }
+      if (plans != nullptr) plans->push_back(std::move(plan));
       return kernel;
     } catch (const passes::SharedMemoryOverflow&) {
       if (given_up == expendable.size()) throw;
@@ -100,14 +101,15 @@ ir::Kernel lower_kernel(const ir::Kernel& source, ir::Program& program, const Ta
 
 }  // namespace
 
-ir::Program lower(ir::Program program, const Target& target, Variant variant, const passes::Observer& observer) {
+ir::Program lower(ir::Program program, const Target& target, Variant variant, const passes::Observer& observer,
+                  std::vector<Plan>* plans) {
   if (variant == Variant::aligned) {
     program.tensor_alignment = layout::chunk_bytes;
     program.requirements = alignment_requirements(program);
   }
   if (!program.processor_count.defined()) program.processor_count = ir::variable("processors");
   std::vector<ir::Kernel> kernels = std::exchange(program.kernels, {});
-  for (ir::Kernel& kernel : kernels) kernel = lower_kernel(kernel, program, target, observer);
+  for (ir::Kernel& kernel : kernels) kernel = lower_kernel(kernel, program, target, observer, plans);
   program.kernels = std::move(kernels);
   return program;
 }

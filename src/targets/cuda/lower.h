@@ -5,8 +5,12 @@
 
 namespace tilewright::cuda {
 
+struct Plan;
+
 // From a verified tile program to the per-thread form of ops.h, with the same parameters.
 // A kernel's `threads` may grow: the source's threads come first, and helpers follow.
-ir::Program lower(ir::Program program, const Target& target, Variant variant, const passes::Observer& observer = {});
+// `plans` is given what was decided for each kernel.
+ir::Program lower(ir::Program program, const Target& target, Variant variant, const passes::Observer& observer = {},
+                  std::vector<Plan>* plans = nullptr);
 
 }  // namespace tilewright::cuda

@@ -13,6 +13,7 @@ enum class GridForm : uint8_t { plain, folded };
 
 struct Source {
   std::string text;
+  std::vector<ir::Span> origins;   // Of each line of the text, if it has one.
   std::vector<Signature> kernels;  // One per kernel of the program.
   bool has_foreign_code = false;   // So an error in it may be the user's.
   bool needs_headers = false;      // That code uses the toolkit's.

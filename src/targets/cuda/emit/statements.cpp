@@ -66,10 +66,13 @@ StatementPrinter::StatementPrinter(const ir::Program& program, const ir::Kernel&
 
 void StatementPrinter::print(const ir::Block& block) {
   const size_t outer_names = declared_.size();
+  const ir::Span outer_origin = origin_;
   for (const Op& op : block) {
+    origin_ = op.span.file ? op.span : outer_origin;
     statement(op);
     values_.facts.step_over(op);
   }
+  origin_ = outer_origin;
   for (; declared_.size() > outer_names; declared_.pop_back()) names_.release(declared_.back());
 }
 
@@ -228,7 +231,8 @@ void StatementPrinter::team(const Op& op) {
                                   op.attributes.flag("producer") ? "producer: " : "", first, first + count - 1);
   TeamChain chain{.depth = depth_, .first = first, .end = first + count, .count = count};
   if (follows_neighbour) {
-    text_.resize(text_.size() - 2 * depth_ - 2);
+    text_.resize(text_.size() - 2 * depth_ - 2);  // Its closing brace.
+    origins_.pop_back();
     chain = {0, depth_, std::min(first, last_team_.first), std::max(chain.end, last_team_.end),
              count + last_team_.count};
   }

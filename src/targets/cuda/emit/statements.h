@@ -28,6 +28,7 @@ class StatementPrinter {
   void print(const ir::Block& block);
 
   const std::string& text() const { return text_; }
+  const std::vector<ir::Span>& origins() const { return origins_; }  // Of each line.
   const std::vector<TensorMap>& tensor_maps() const { return tensor_maps_; }
   std::string tensor_map_name(size_t number) const;
   bool uses_descriptors() const { return uses_descriptors_; }
@@ -36,6 +37,7 @@ class StatementPrinter {
   template <typename... Values>
   void line(std::string_view pattern, const Values&... values) {
     text_.append(2 * depth_, ' ').append(format(pattern, values...)).push_back('\n');
+    origins_.push_back(origin_);
   }
   void assembly(std::string_view instructions) { line("asm volatile(\"{};\" ::: \"memory\");", instructions); }
   void nested(const ir::Op& op, size_t block = 0);
@@ -99,6 +101,8 @@ class StatementPrinter {
   ir::Expr warp_index_;
 
   std::string text_;
+  std::vector<ir::Span> origins_;
+  ir::Span origin_;
   size_t depth_ = 1;
   std::vector<std::string> declared_;  // In the open scopes, innermost last.
   std::set<uint64_t> unrolled_;        // Variables that unrolling turns into constants.
