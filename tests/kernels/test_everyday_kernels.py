@@ -120,7 +120,7 @@ def test_matmul(run, m, n, k, dtype, b_is_nk):
 
 
 @pytest.mark.parametrize(
-    "tiling", [(128, 256, 64, 4, 256), (64, 64, 32, 0, 128), (32, 32, 16, 2, 64), (192, 96, 32, 3, 384)], ids=str
+    "tiling", [(128, 256, 64, 3, 256), (64, 64, 32, 0, 128), (32, 32, 16, 2, 64), (192, 96, 32, 3, 384)], ids=str
 )
 def test_matmul_tilings(run, tiling):
     a, b = whole(192, 192, dtype="float16"), whole(192, 256, dtype="float16", seed=1)

@@ -189,7 +189,7 @@ kernel k(bx in 0..n // 128 + 1; tx in 0..32):
   buffer window: shared float32[128]
   copy [samples[bx * 128 +: 128], window]
   samples[0] = window[5])"));
-  EXPECT_NE(source.find("window[i] = samples[(long)(bx * 128) + (long)i];"), std::string::npos) << source;
+  EXPECT_NE(source.find("window[i] = samples[(long)(bx * 128) + i];"), std::string::npos) << source;
   EXPECT_EQ(source.find("#include"), std::string::npos);
 }
 

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "arith/linear.h"
 #include "ir/combiner.h"
 #include "ir/make.h"
 #include "ir/traverse.h"
@@ -12,10 +13,12 @@
 #include "targets/cpu/emit/expressions.h"
 #include "targets/cpu/emit/library.h"
 #include "targets/cpu/ops.h"
+#include "targets/cpu/passes/tiles.h"
 
 namespace tilewright::cpu {
 namespace {
 
+constexpr int64_t cache_line = 64;
 constexpr int64_t largest_stack_buffer = 256;
 constexpr int64_t stack_budget = int64_t{16} << 10;
 constexpr int64_t largest_arena = int64_t{1} << 30;
@@ -27,6 +30,16 @@ std::string memory_order(const ir::Op& op) {
   if (!op.is(ir::ops::atomic) && order != "relaxed" && order != (is_load ? "acquire" : "release")) order = "seq_cst";
   for (char& letter : order) letter = letter == '_' ? letter : static_cast<char>(letter - 'a' + 'A');
   return "__ATOMIC_" + order;
+}
+
+// Where the access starts, if it then moves on by one element with each trip of the loop.
+std::optional<ir::Region> start_of_row(ir::Region place, const ir::Expr& index) {
+  if (place.starts.empty() || !ir::is_constant(ir::strides_of(place.buffer).back(), 1)) return std::nullopt;
+  ir::Expr& last = place.starts.back();
+  if (last.type() != index.type()) return std::nullopt;
+  last = arith::to_expr(arith::linear_form(last - index), index.type());
+  const auto is_fixed = [&](const ir::Expr& start) { return !start->reads_memory && !ir::uses(start, index); };
+  return std::ranges::all_of(place.starts, is_fixed) ? std::optional(place) : std::nullopt;
 }
 
 class KernelEmitter {
@@ -67,8 +80,7 @@ class KernelEmitter {
 
   void declare_parameters(Scope& scope) {
     const passes::BufferSet written = passes::effects_of(kernel_.body).writes;
-    const bool may_overlap = program_.options.tensors_may_overlap ||
-                             ir::any_op(kernel_.body, [](const ir::Op& op) { return op.is(ir::ops::bind_pointer); });
+    const bool may_overlap = tensors_may_overlap(kernel_, program_);
     for (size_t slot = 0; slot < program_.parameters.size(); ++slot) {
       const ir::Parameter& parameter = program_.parameters[slot];
       if (const ir::Buffer& tensor = parameter.buffer) {
@@ -132,6 +144,7 @@ class KernelEmitter {
       return line("const {} = {};", declaration(op.results[0], scope), value);
     }
     if (op.is(ir::ops::store)) return emit_store(op.regions[0], scope.print(op.operands[0]), scope);
+    if (op.is(ir::ops::loop) && emit_row_conversion(op, scope)) return;
     if (op.is(ir::ops::loop)) return emit_loop(op, scope);
     if (op.is(ir::ops::while_loop) || op.is(ir::ops::branch)) return emit_conditional(op, scope);
     if (op.is(ir::ops::break_loop) || op.is(ir::ops::continue_loop)) return line("{};", op.info->name);
@@ -156,6 +169,24 @@ class KernelEmitter {
     if (place.buffer->element.bits() != 4) return line("{} = {};", scope.element(place), value);
     line("tw_store_{}nibble({}, {}, {});", place.buffer->space == ir::Space::global ? "tensor_" : "",
          scope.name_of(place.buffer), scope.offset(place), value);
+  }
+
+  // for j in 0..n: to[x + j] = from[y + j], between float16 and float32. False for any other loop.
+  bool emit_row_conversion(const ir::Op& loop, const Scope& scope) {
+    if (loop.body().size() != 1 || !loop.body()[0].is(ir::ops::store)) return false;
+    const ir::Op& store = loop.body()[0];
+    const ir::Expr& value = store.operands[0];
+    if (!value.is(ir::ExprKind::cast) || !value.operand(0).is(ir::ExprKind::load)) return false;
+    const ir::Expr& load = value.operand(0);
+    const bool widens = load.type() == ir::Scalar::float16 && value.type() == ir::Scalar::float32;
+    const bool narrows = load.type() == ir::Scalar::float32 && value.type() == ir::Scalar::float16;
+    if (!(widens || narrows) || loop.results[0].type() != ir::Scalar::int32) return false;
+    const auto to = start_of_row(store.regions[0], loop.results[0]);
+    const auto from = start_of_row(ir::point(load->buffer, load->operands), loop.results[0]);
+    if (!to || !from || ir::storage_of(to->buffer) == ir::storage_of(from->buffer)) return false;
+    line("tw_row_{}_float16(&{}, &{}, {});", widens ? "from" : "to", scope.element(*to), scope.element(*from),
+         scope.print(loop.operands[0]));
+    return true;
   }
 
   void emit_loop(const ir::Op& loop, Scope scope) {
@@ -187,9 +218,23 @@ class KernelEmitter {
   void emit_gemm(const ir::Op& op, const Scope& scope) {
     const auto setting = [&](std::string_view name) { return op.attributes.integer(name); };
     const auto matrix = [&](size_t index) { return "&" + scope.element(op.regions[index]).text; };
-    line("tw_gemm_{}({}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {});", op.regions[2].buffer->element, setting("m"),
+    std::string ahead;
+    int64_t lines_ahead = 0;
+    for (const ir::Region& box : std::span(op.regions).subspan(ops::gemm.regions)) {
+      const int bits = box.buffer->element.bits();
+      const auto is_long = [](const ir::Expr& extent) { return extent->integer > 1; };
+      const size_t axis = std::ranges::find_if(box.extents, is_long) - box.extents.begin();
+      const int64_t rows = axis + 1 < box.extents.size() ? box.extents[axis]->integer : 1;
+      const int64_t lines = ceil_divide(box.extents.back()->integer * bits / 8, cache_line) + 1;  // If misaligned.
+      const ir::Expr stride = ir::cast(ir::Scalar::int64, rows > 1 ? ir::strides_of(box.buffer)[axis] : 0) * bits / 8;
+      ahead += format("{{(const char *)({}), {}, {}, {}}}, ", scope.print(ir::address(box.buffer, box.starts)),
+                      scope.print(stride), rows, lines);
+      lines_ahead += rows * lines;
+    }
+    line("tw_gemm_{}({}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {},", op.regions[2].buffer->element, setting("m"),
          setting("n"), setting("k"), matrix(0), setting("a_row_stride"), setting("a_depth_stride"), matrix(1),
          setting("b_stride"), setting("transpose_b"), matrix(2), setting("c_stride"), scope.print(op.operands[0]));
+    line("    (tw_ahead[]){{{}{{0}}}}, {});", ahead, lines_ahead);
   }
 
   void emit_atomic(const ir::Op& op, Scope& outer) {

@@ -235,6 +235,12 @@ Code Scope::print_binary(const Expr& value) const {
   if (value.is(ExprKind::shift_left) || value.is(ExprKind::shift_right)) {
     right = ir::binary(ExprKind::bit_and, right, ir::integer(type, type.bits() - 1));
   }
+  // The left side makes C compute in 64 bits.
+  if (type == Scalar::int64 && right.is(ExprKind::cast) && right.operand(0).type() == Scalar::int32) {
+    right = right.operand(0);
+  } else if (type == Scalar::int64 && ir::as_integer(right)) {
+    right = right->integer;
+  }
   // Mixed operators of low precedence are bracketed even where C would not need it.
   const auto tighter = static_cast<Code::Binding>(binding == Code::bitwise ? Code::unary : binding + 1);
   const bool chains = binding >= Code::sum || (binding == Code::logical && value.operand(0).is(value->kind));

@@ -90,15 +90,32 @@ static inline __attribute__((always_inline)) void tw_multiply_rows_@(
   }
 }
 
+// Rows of a tensor that will be needed next. A list of these ends with one that has no rows.
+typedef struct { const char *row; long stride; int rows, lines; } tw_ahead;
+
+// Asks for some more of their cache lines, from `line` on, and returns what is left of the list.
+static inline void *tw_fetch_ahead(tw_ahead *ahead, int *line, int count) {
+  for (; count > 0 && ahead->rows; --count) {
+    __builtin_prefetch(ahead->row + *line * 64, 0, 2);
+    if (++*line < ahead->lines) continue;
+    *line = 0;
+    ahead->row += ahead->stride;
+    ahead += --ahead->rows == 0;
+  }
+  return ahead;
+}
+
 // c = (clear ? 0 : c) + a b. Columns that do not fill a panel go through `edge`.
 #if !defined(__clang__)
 __attribute__((optimize("fp-contract=fast")))
 #endif
 static __attribute__((noinline)) void tw_gemm_@(
     int m, int n, int k, const $T *a, long row_stride, long depth_stride, const $T *b, long b_stride, int transpose_b,
-    $T *c, long c_stride, int clear) {
+    $T *c, long c_stride, int clear, tw_ahead *ahead, int lines_ahead) {
   enum { width = tw_panel_width_@, most_depth = 16384 / sizeof($T) / width };
   __attribute__((aligned(64))) $T panel[most_depth * width], edge[6 * width];
+  const int quota = lines_ahead / ((m + 5) / 6 * ((n + width - 1) / width) * ((k + most_depth - 1) / most_depth)) + 1;
+  int line = 0;
   for (int first = 0; first < k; first += most_depth, clear = 0) {
     const int depth = k - first < most_depth ? k - first : most_depth;
     for (int j = 0; j < n; j += width) {
@@ -110,6 +127,11 @@ static __attribute__((noinline)) void tw_gemm_@(
         $T *corner = c + i * c_stride + j, *sums = columns == width ? corner : edge;
         const long stride = columns == width ? c_stride : width;
         for (int r = 0; columns != width && r < rows; ++r) __builtin_memcpy(edge + r * width, corner + r * c_stride, columns * sizeof($T));
+        ahead = tw_fetch_ahead(ahead, &line, quota);
+#pragma GCC unroll 6
+        for (int r = 0; r < 6; ++r) {
+          for (int at = 0; at < width; at += 64 / sizeof($T)) __builtin_prefetch(corner + (rows + r) * c_stride + at);
+        }
         if (rows == 6) {
           tw_multiply_rows_@(6, depth, left, row_stride, depth_stride, panel, sums, stride, clear);
         } else if (rows == 4) {

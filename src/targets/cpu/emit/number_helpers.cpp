@@ -37,6 +37,31 @@ static inline unsigned short tw_to_float16(float value) {
   return tw_narrow(value, 10, 15, 0x7c00, 0x7e00) | (tw_bits_of_float32(value) >> 16 & 0x8000);
 }
 
+// C compilers do not find the processor's own conversions of float16 by themselves.
+static inline void tw_row_from_float16(float *to, const unsigned short *from, int count) {
+  int j = 0;
+#if defined(__F16C__) && !defined(__clang__)
+  typedef short halves __attribute__((vector_size(16), aligned(1)));
+  typedef float floats __attribute__((vector_size(32), aligned(1)));
+  for (; j + 8 <= count; j += 8) *(floats *)(to + j) = __builtin_ia32_vcvtph2ps256(*(const halves *)(from + j));
+#elif defined(__F16C__) || defined(__aarch64__)
+  for (; j < count; ++j) to[j] = ((const __fp16 *)from)[j];
+#endif
+  for (; j < count; ++j) to[j] = tw_from_float16(from[j]);
+}
+
+static inline void tw_row_to_float16(unsigned short *to, const float *from, int count) {
+  int j = 0;
+#if defined(__F16C__)
+  typedef short halves __attribute__((vector_size(16), aligned(1)));
+  typedef float floats __attribute__((vector_size(32), aligned(1)));
+  for (; j + 8 <= count; j += 8) *(halves *)(to + j) = __builtin_ia32_vcvtps2ph256(*(const floats *)(from + j), 0);
+#elif defined(__aarch64__)
+  for (; j < count; ++j) ((__fp16 *)to)[j] = from[j];
+#endif
+  for (; j < count; ++j) to[j] = tw_to_float16(from[j]);
+}
+
 static inline float tw_from_bfloat16(unsigned short bits) { return tw_bits_as_float32((unsigned)bits << 16); }
 
 static inline unsigned short tw_to_bfloat16(float value) {

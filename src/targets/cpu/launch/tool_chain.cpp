@@ -64,7 +64,9 @@ Words compiler_flags(bool is_clang) {
       "-std=gnu11 -O2 -ftree-vectorize -fwrapv -fno-strict-aliasing -ffp-contract=off -fno-math-errno "
       "-fno-trapping-math"
       " -fno-stack-protector -fno-asynchronous-unwind-tables -w -pipe -fPIC -shared -nostdlib -s");
-  if (!is_clang) flags.insert(flags.end(), {"-fvect-cost-model=dynamic", "--param=vect-epilogues-nomask=0"});
+  if (!is_clang)
+    flags.insert(flags.end(), {"-fvect-cost-model=dynamic", "-fno-tree-loop-distribute-patterns",
+                               "--param=vect-epilogues-nomask=0"});
   for (std::string& flag : machine_flags()) flags.push_back(std::move(flag));
   return flags;
 }

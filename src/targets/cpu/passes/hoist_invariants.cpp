@@ -87,11 +87,8 @@ class Hoister {
 }  // namespace
 
 void hoist_invariants(ir::Kernel& kernel, const ir::Program& program) {
-  const auto is_from_pointer = [](const ir::Buffer& buffer) {
-    return buffer->space == ir::Space::global && !buffer->base;
-  };
   // No guard can tell whether a pointer is valid, so loads stay under the branches that the user put them in.
-  if (std::ranges::any_of(kernel.buffers, is_from_pointer)) return;
+  if (binds_pointers(kernel)) return;
   ir::rewrite_ops(kernel.body, [&](ir::Op op, ir::Block& out) {
     if (is_innermost_loop(op)) {
       Hoister hoister(op, program.options.tensors_may_overlap, out);

@@ -11,6 +11,9 @@ void make_synchronous(ir::Kernel& kernel, const ir::Program& program);
 // Turns `gemm` into the micro-kernel's call, with copies for the operands that it cannot use in place.
 void lower_gemms(ir::Kernel& kernel, const ir::Program& program);
 
+// Has the micro-kernel in a loop fetch the tensors' tiles that the next trip will copy.
+void prefetch_tiles(ir::Kernel& kernel, const ir::Program& program);
+
 // Turns `reduce` and `scan` into loops.
 void lower_reductions(ir::Kernel& kernel, const ir::Program& program);
 
@@ -26,6 +29,9 @@ void lower_warp_operations(ir::Kernel& kernel, const ir::Program& program);
 
 // Leaves a sequential program for one block: no thread index, teams, barriers or `parallel`.
 void loop_over_threads(ir::Kernel& kernel, const ir::Program& program);
+
+// Merges neighbouring loops of one extent, so that a row is finished while it is in the cache or in registers.
+void fuse_loops(ir::Kernel& kernel, const ir::Program& program);
 
 // Moves the loads that an innermost loop repeats in front of it, and spells out its index arithmetic.
 void hoist_invariants(ir::Kernel& kernel, const ir::Program& program);

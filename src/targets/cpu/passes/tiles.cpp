@@ -150,6 +150,14 @@ ir::Block sweep(const ir::Op& statement, Exprs extents, LoopBody body) {
   return {ir::make_parallel(std::move(indices), std::move(extents), std::move(statements), statement.span)};
 }
 
+bool binds_pointers(const ir::Kernel& kernel) {
+  return ir::any_op(kernel.body, [](const ir::Op& op) { return op.is(ir::ops::bind_pointer); });
+}
+
+bool tensors_may_overlap(const ir::Kernel& kernel, const ir::Program& program) {
+  return program.options.tensors_may_overlap || binds_pointers(kernel);
+}
+
 bool is_loop(const ir::Op& op) {
   return op.is(ir::ops::loop) || op.is(ir::ops::while_loop) || op.is(ir::ops::parallel);
 }

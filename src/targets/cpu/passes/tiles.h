@@ -41,6 +41,10 @@ ir::Block serial_loops(const Exprs& extents, LoopBody body, std::string_view ind
 // The loops that carry a tile statement out: each thread's own if it touches a local, and otherwise `parallel`.
 ir::Block sweep(const ir::Op& statement, Exprs extents, LoopBody body);
 
+// Whether the kernel makes a tensor from a pointer, and whether for that or any other reason two may share memory.
+bool binds_pointers(const ir::Kernel& kernel);
+bool tensors_may_overlap(const ir::Kernel& kernel, const ir::Program& program);
+
 // `parallel` counts: a jump inside it cannot leave it.
 bool is_loop(const ir::Op& op);
 
