@@ -10,6 +10,15 @@
 namespace tilewright::builder {
 namespace {
 
+// Threads are ordered only between statements, so `s[tx] = s[tx + 1]` has to become two.
+bool may_race_with_itself(const Builder& builder, const Region& target, const Expr& value) {
+  if (target.buffer->space != Space::shared || builder.is_inside(ops::parallel)) return false;
+  return ir::any_node(value, [&](const Expr& node) {
+    return node.is(ExprKind::load) && ir::storage_of(node->buffer) == ir::storage_of(target.buffer) &&
+           (node->buffer != target.buffer || !std::ranges::equal(node->operands, target.starts, ir::ExprSame{}));
+  });
+}
+
 Exprs sizes_of(const Builder& builder, const Exprs& values, std::string_view what) {
   if (values.size() > limits::axes) {
     throw builder.error("a buffer has at most {} axes, but this has {}", limits::axes, values.size());
@@ -222,7 +231,14 @@ void store(Builder& builder, const Region& region, const Expr& value) {
   require_not_finalized(builder, region.buffer);
   const int length = vector_length(builder, region);
   const Type element = region.buffer->element;
-  if (length == 1) return builder.emit(ir::make_store(region.buffer, region.starts, convert(builder, element, value)));
+  if (length == 1) {
+    const Expr converted = convert(builder, element, value);
+    if (!may_race_with_itself(builder, region, converted)) {
+      return builder.emit(ir::make_store(region.buffer, region.starts, converted));
+    }
+    const Expr loaded = builder.bind("loaded", converted);
+    return builder.emit(ir::make_store(region.buffer, builder.snapshot(region).starts, loaded));
+  }
   const bool is_scalar = value.type().lanes == 1;
   const Expr lanes = builder.bind("lanes", convert(builder, element.with_lanes(is_scalar ? 1 : length), value));
   const Region fixed = builder.snapshot(region);

@@ -71,6 +71,10 @@ class Draft:
         # Each program has a style of its own, so that some are regular enough for the fast paths.
         self.oddity = self.pick([0.0, 0.0, 0.15, 0.5])
         self.dynamism = self.pick([0.0, 0.1, 0.4])
+        # One in three is laid out as kernels for Hopper are: whole warp groups, each with 64 rows of a product.
+        self.has_warp_groups = self.chance(0.35)
+        usual = {32: 1, 64: 2, 96: 1, 128: 6, 192: 0.5, 256: 3, 384: 0.5, 1: 0.1, 48: self.oddity}
+        self.threads = self.weighted({128: 3, 256: 3, 384: 1} if self.has_warp_groups else usual)
         self.extents = [self._extent() for _ in range(3)]
 
     def _extent(self) -> int:
@@ -103,6 +107,12 @@ class Draft:
     def symbol(self, value: int) -> str:
         name = self.name("n")
         self.sizes[name] = value
+        return name
+
+    def counter(self, value: int) -> str:
+        """A symbol, with a tensor that is only there to give it its value."""
+        name = self.symbol(value)
+        self.parameters.append(f'{self.name("counted")}: T.Tensor(({name},), "int32")')
         return name
 
     def tensor(self, stem: str, shape: Sequence[int], dtype: str) -> str:
@@ -160,7 +170,7 @@ class Scope:
         return tuple(shape)
 
     def has_room(self, shape: Shape, dtype: str) -> bool:
-        return self.draft.shared_bytes + math.prod(shape) * BYTES[dtype] * self.stages <= _SHARED_BUDGET
+        return self.draft.shared_bytes + math.prod(shape) * BYTES.get(dtype, 1) * self.stages <= _SHARED_BUDGET
 
     def allocate(self, shape: Shape, dtype: str, *, space: str | None = None, is_wide: bool = False) -> Tile:
         """A tile that the caller must write all of before it is `published`."""
@@ -168,13 +178,29 @@ class Scope:
         tile = Tile(self.draft.name(space[0]), space, shape, dtype, is_wide)
         self.emit(f'{tile.name} = T.alloc_{space}({as_tuple(shape)}, "{dtype}")')
         if space == "shared":
-            self.draft.shared_bytes += tile.size * BYTES[dtype] * self.stages
+            self.draft.shared_bytes += tile.size * BYTES.get(dtype, 1) * self.stages
             if len(shape) == 2 and shape[0] % 8 == 0 and shape[1] % 64 == 0 and self.draft.chance(0.1):
                 self.emit(f"T.annotate_layout({{{tile.name}: make_swizzled_layout({tile.name})}})")
+            elif len(shape) == 2 and dtype in BYTES and self.draft.chance(0.04):
+                outputs = self.draft.pick(["[j, i]", f"[i * {shape[1] + 1} + j]", f"[i, (i + j) % {shape[1]}]"])
+                self.emit(f"T.annotate_layout({{{tile.name}: T.Layout({shape}, lambda i, j: {outputs})}})")
+        elif len(shape) == 2 and self.threads == self.draft.threads and self.draft.chance(0.05):
+            self._annotate_owners(tile)
         return tile
 
+    def _annotate_owners(self, tile: Tile) -> None:
+        rows, columns = tile.shape
+        position = self.draft.pick([f"(i * {columns} + j)", f"(j * {rows} + i)"])
+        run = self.draft.pick([1, 2, 8])
+        if tile.size % (run * self.threads) == 0:
+            place = f"({position} // {run} % {self.threads}, {position} // {run * self.threads} * {run} + {position} % {run})"
+            self.emit(f"T.annotate_layout({{{tile.name}: T.Fragment({tile.shape}, forward_fn=lambda i, j: {place})}})")
+
+    def holds(self, tile: Tile) -> bool:
+        return any(tile is known for known in self.tiles)
+
     def publish(self, tile: Tile) -> Tile:
-        if not any(tile is known for known in self.tiles):
+        if not self.holds(tile):
             self.tiles.append(tile)
         tile.storage.is_observed = False
         return tile

@@ -13,6 +13,8 @@ def load(scope: Scope, tile: Tile | None = None) -> Tile:
     tile = tile or scope.allocate(scope.shape(), draft.dtype())
     window = source(scope, tile.shape, tile.dtype if draft.chance(0.85) else draft.dtype())
     hint = draft.weighted({"": 20, ", disable_tma=True": 1, ", coalesced_width=2": 0.5})
+    if draft.chance(0.03):
+        scope.emit(f"T.annotate_safe_value({{{window.tensor}: {draft.between(-8, 8)}}})")
     scope.emit(f"T.copy({window.region(scope)}, {tile.name}{hint})")
     return scope.publish(tile)
 
@@ -107,7 +109,7 @@ def elementwise(scope: Scope, tile: Tile | None = None) -> Tile:
     if tile is None:
         model = some_tile(scope)
         tile = destination_for(scope, model.shape if draft.chance(0.85) else scope.shape(), draft.chance(0.4))
-    is_old = any(tile is known for known in scope.tiles)
+    is_old = scope.holds(tile)
     shape = _smaller(scope, tile.shape) if is_old and draft.chance(0.1) else tile.shape
     values = Elements(scope, shape, tile, draft.pick(["float32", "int32"] + ["float16"] * (not tile.is_wide)))
     element = f"{tile.name}[{joined(values.names)}]"
@@ -138,7 +140,7 @@ def reduce(scope: Scope) -> None:
     if not _is_plain_number(destination):
         destination = scope.allocate(shape, "float32")
     keeps = combiner != "abssum" and draft.chance(0.4)
-    if keeps and not any(destination is known for known in scope.tiles):
+    if keeps and not scope.holds(destination):
         (load if draft.chance(0.5) else fill)(scope, destination)
     scope.emit(f"T.reduce_{combiner}({scope.read(tile)}, {destination.name}, dim={axis}{', clear=False' * keeps})")
     scope.publish(destination)
@@ -214,7 +216,9 @@ def accumulator(scope: Scope, dtype: str = "float32") -> Tile:
     draft = scope.draft
     rows = draft.weighted({16: 1, 32: 2, 48: draft.oddity, 64: 6, 128: 4, 192: 0.3})
     columns = draft.pick([8, 24, 40, 72, 104]) if draft.chance(draft.oddity) else draft.pick([16, 32, 64, 64, 96, 128])
-    if draft.chance(draft.oddity / 5):
+    if draft.has_warp_groups and scope.threads % 128 == 0:
+        rows = draft.pick([64, scope.threads // 2, scope.threads // 2])
+    elif draft.chance(draft.oddity / 5):
         rows, columns = scope.shape(2)
     while rows * columns > 128 * scope.threads:
         rows, columns = (rows // 2, columns) if rows > columns else (rows, columns // 2)
@@ -244,11 +248,11 @@ def gemm(scope: Scope, total: Tile | None = None) -> Tile:
     if total is None:
         is_old = earlier and earlier.space == "fragment" and earlier.base is None and draft.chance(0.3)
         total = earlier if is_old and earlier else accumulator(scope, draft.weighted({"float32": 8, "int32": 1}))
-    is_new = not any(total is known for known in scope.tiles)
+    is_new = not scope.holds(total)
     dtype = "int8" if total.dtype == "int32" else draft.weighted({"float16": 6, "bfloat16": 3, "float32": 1})
     depth = draft.pick([16, 32, 32, 64, 64, 128] + [8, 48, 80] * draft.chance(draft.oddity))
     # Hopper sums fp8 products in fewer bits, which are enough for one product that starts from zero.
-    if is_new and total.dtype == "float32" and draft.chance(0.1):
+    if is_new and total.dtype == "float32" and draft.chance(0.07):
         dtype = "float8_e4m3fn"
     if dtype in ("int8", "float8_e4m3fn"):
         depth = 64 if depth >= 64 else 32

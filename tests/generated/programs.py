@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from generated import _idioms as idioms
 from generated import _tile_statements as tiles
 from generated._scope import Draft, Index, Scope, joined
 from generated._thread_statements import thread_code
 from generated._values import uniform_condition
 
 _MAX_DEPTH = 3
-_MAX_RUNS = 24
+_MAX_RUNS = 32
 
 
 def _statements(scope: Scope, count: int) -> None:
@@ -35,8 +36,17 @@ def _statements(scope: Scope, count: int) -> None:
         tiles.reshape: 1.2,
         tiles.gemm: 2 * has_warps,
         thread_code: 2,
+        idioms.softmax_step: 0.4,
+        idioms.gather: 0.8,
+        idioms.transpose: 0.8,
+        idioms.run_time_extent: 0.6,
+        idioms.row_walk: 0.7,
+        idioms.scalar_update: 0.6,
+        idioms.packed: 0.4,
+        idioms.explicit_transfer: 0.4 * (scope.threads > 1),
+        _ring: 0.5 * (scope.depth == 0 and has_warps and scope.threads > 32 and scope.has_room((48, 1024), "int8")),
         _loop: 2 * may_loop,
-        _product_loop: 2.5 * may_loop * has_warps / (1 + 3 * scope.loops),
+        _product_loop: (15 if scope.draft.has_warp_groups else 2.5) * may_loop * has_warps / (1 + 3 * scope.loops),
         _branch: 1.2 * may_nest,
         _teams: 0.8 * may_nest * has_warps * (scope.threads > 32),
         _jump: 1.0 * scope.may_jump,
@@ -66,8 +76,7 @@ def _open_loop(scope: Scope, pipelined: float) -> Scope:
     index = Index(draft.name("step"), trips)
     extent = str(trips)
     if draft.chance(0.1 + draft.dynamism):
-        extent = draft.symbol(trips)
-        draft.parameters.append(f'{draft.name("counted")}: T.Tensor(({extent},), "int32")')
+        extent = draft.counter(trips)
     elif draft.chance(0.2):
         extent = f"T.min({trips}, {draft.pick(scope.indices).name} + {draft.between(0, 2)})"
     stages = draft.weighted({0: 0.3, 1: 1, 2: 4, 3: 3, 4: 1}) if draft.chance(pipelined) else None
@@ -90,10 +99,20 @@ def _product_loop(scope: Scope) -> None:
     """The shapes of GEMM and attention, with anything at all between their steps."""
     draft = scope.draft
     total = tiles.fill(scope, tiles.accumulator(scope, draft.weighted({"float32": 10, "int32": 1})))
+    if draft.chance(0.3):
+        tiles.fill(scope, scope.allocate(total.shape[:1], "float32", space="fragment", is_wide=True))
     body = _open_loop(scope, pipelined=0.9)
     if draft.chance(0.4):
         shape = (total.shape[0], draft.pick([16, 32, 64, 64]))
-        tiles.gemm(body, body.allocate(shape, "float32", space="fragment", is_wide=True))
+        scores = tiles.gemm(body, body.allocate(shape, "float32", space="fragment", is_wide=True))
+        if draft.chance(0.5):
+            idioms.softmax_step(body, scores)
+        if draft.chance(0.6):  # Then the second product ends the trip.
+            _statements(body, draft.pick([0, 0, 1]))
+            scores.is_observed = True
+            _close(body, len(scope.tiles))
+            tiles.gemm(body, total)
+            return
         _statements(body, draft.pick([0, 1, 2, 3]))
     if draft.chance(0.1):
         guarded = body.inner(f"if {uniform_condition(body)}:")
@@ -116,44 +135,60 @@ def _jump(scope: Scope) -> None:
 
 
 def _teams(scope: Scope) -> None:
-    """Fragments stay with the team that made them, and two teams share only what both just read."""
+    """Two teams that run side by side share only what both just read."""
     draft = scope.draft
     if draft.has_team or scope.loops:
         scope.emit("T.sync_threads()")
     draft.has_team = True
     count = 32 * draft.between(1, scope.threads // 32 - 1)
-    shared = [tile for tile in scope.tiles if tile.space == "shared"]
+    shared = [tile for tile in scope.tiles if tile.space == "shared" or draft.chance(0.1)]
     halves = [
         (f"if tx < {scope.first_thread + count}:", scope.first_thread, count),
         (f"if tx >= {scope.first_thread + count}:", scope.first_thread + count, scope.threads - count),
     ]
     draft.random.shuffle(halves)
     has_sibling = draft.chance(0.4)
+    if not has_sibling and draft.chance(0.3):
+        first, count = scope.first_thread + count + draft.pick([0, 16]), draft.pick([1, 8, 16])
+        halves = [(f"if {first} <= tx < {first + count}:", first, count)]
     frozen = [tile.storage for tile in shared] if has_sibling else scope.frozen
     for position, (header, first, threads) in enumerate(halves[: 1 + has_sibling]):
         changes = {"first_thread": first, "threads": threads, "tiles": list(shared), "frozen": frozen}
         _block(scope.inner("else:" if position else header, may_jump=False, **changes), draft.between(1, 3))
 
 
+def _ring(scope: Scope) -> None:
+    scope.emit("T.sync_threads()")
+    scope.draft.has_team = True
+    consumers = idioms.producer_and_consumer(scope)
+    _statements(consumers, scope.draft.between(0, 2))
+    _close(consumers, 0)
+
+
 def generate(seed: int) -> str:
     draft = Draft(seed)
-    threads = draft.weighted({32: 1, 64: 2, 96: 1, 128: 10, 192: 0.5, 256: 5, 384: 0.5, 1: 0.1, 48: draft.oddity})
+    threads = draft.threads
     grid = [Index("bx", draft.pick([1, 2, 2, 3]))] + [Index("by", 2)] * draft.chance(0.25)
+    extents = [str(index.extent) for index in grid]
+    if draft.chance(0.5 if threads > 256 else 0.15):  # More blocks than the simulator has processors.
+        grid[0] = Index("bx", 6 // len(grid))
+        extents[0] = draft.counter(grid[0].extent)
     scope = Scope(draft, 0, threads, grid)
     scope.emit("tx = T.get_thread_binding()")
     if len(grid) == 2 and draft.chance(0.3):
         scope.emit(f"T.use_swizzle({draft.between(1, 3)})")
-    _block(scope, draft.pick([1, 2, 3, 4, 6]))
+    _block(scope, draft.pick([1, 2, 3] if draft.has_warp_groups else [2, 3, 5, 8]))
 
     switches = ["tl.disable_warp_specialized", "tl.disable_tma_lower", "tl.disable_wgmma"]
-    blocks = f"T.Kernel({joined([index.extent for index in grid])}, threads={threads})"
+    chosen = [switch for switch in switches if draft.chance(0.08)] + ["tl.enable_fast_math"] * draft.chance(0.4)
+    blocks = f"T.Kernel({joined(extents)}, threads={threads})"
     lines = [
         "import tilewright.language as T",
         "from tilewright.layout import make_swizzled_layout",
         "",
         f"SIZES = {draft.sizes}",
         f"MISALIGNED = {draft.misaligned}",
-        f"CONFIGS = {dict.fromkeys([switch for switch in switches if draft.chance(0.1)], True)}",
+        f"CONFIGS = {dict.fromkeys(chosen, True)}",
         *(f'{name} = T.dynamic("{name}")' for name in draft.sizes),
         "",
         "",

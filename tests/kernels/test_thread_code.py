@@ -351,3 +351,19 @@ def test_value_used_outside_its_branch_is_refused_by_name():
                 if X[t] > 0:
                     doubled = X[t] * 2
                 X[t] = doubled
+
+
+def test_a_statement_reads_shared_memory_before_it_writes(run):
+    @T.prim_func
+    def main(X: T.Tensor((128,), T.int32)):
+        with T.Kernel(1, threads=128):
+            line = T.alloc_shared((128,), T.int32)
+            t = T.get_thread_binding()
+            T.copy(X, line)
+            line[t] = line[127 - t] + line[(t + 1) % 128]
+            T.copy(line, X)
+
+    x = whole(128, dtype="int32")
+    expected = x[::-1] + np.roll(x, -1)
+    run(main, x)
+    same(x, expected)

@@ -121,7 +121,8 @@ class Expander {
       if (is_loop && (touches || has_step(inner))) add_step(inner, op.span, false);
     }
     const ir::Span span = op.span;
-    if (touches) add_step(result, span, false);
+    // What a narrower team did before is finished for those who do not take this branch or loop, too.
+    if (touches || (!op.is(ops::team) && std::ranges::any_of(op.blocks, has_step))) add_step(result, span, false);
     result.push_back(std::move(op));
     if (touches) add_step(result, span, false);
   }

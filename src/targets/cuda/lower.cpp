@@ -72,7 +72,7 @@ std::vector<passes::Pass> pipeline(Plan& plan) {
 }
 
 // Optimisations that cost shared memory, in the order in which they are given up for lack of it.
-constexpr std::array expendable{"persistence", "staged_stores", "warp_specialization"};
+constexpr std::array expendable{"persistence", "staged_stores", "warp_specialization", "repeated_pipelined_loads"};
 
 // `program` has no kernels of its own by now.
 ir::Kernel lower_kernel(const ir::Kernel& source, ir::Program& program, const Target& target,

@@ -56,7 +56,12 @@ bool runs_once_in(const ir::Block& block, const ir::Op& target) {
 class Pipeline {
  public:
   Pipeline(ir::Op& loop, ir::Kernel& kernel, const ir::Program& program, Plan& plan)
-      : loop_(loop), kernel_(kernel), plan_(plan), stages_(loop.attributes.integer("stages")), span_(loop.span) {
+      : loop_(loop),
+        kernel_(kernel),
+        plan_(plan),
+        stages_(loop.attributes.integer("stages")),
+        span_(loop.span),
+        may_repeat_(program.options.allows("repeated_pipelined_loads")) {
     rules_.stable = passes::read_only_tensors(kernel, program);
     const passes::Effects effects = passes::effects_of(loop);
     for (const ir::Buffer& storage : effects.reads) {
@@ -131,7 +136,10 @@ class Pipeline {
       for (const LiveRange& range : find_live_ranges(kernel_.body, tile)) {
         if (can_run_ahead(range.at(range.definition)) && !is_stored_in_bulk(tile)) loads.emplace_back(tile, range);
       }
-      if (loads.size() == before && is_loaded_here(tile)) {
+      // Each load of the tile takes versions of its own, which is more memory than the user has allowed for.
+      if (loads.size() > before + 1 && !may_repeat_) {
+        loads.resize(before);
+      } else if (loads.size() == before && is_loaded_here(tile)) {
         kernel_.remarks.push_back(
             {span_,
              format("{} is not loaded ahead: its old contents are needed, or its load depends on the loop's own work",
@@ -164,6 +172,7 @@ class Pipeline {
   Plan& plan_;
   int64_t stages_;
   ir::Span span_;
+  bool may_repeat_;
   SliceRules rules_;
 };
 
