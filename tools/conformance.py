@@ -21,6 +21,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -36,6 +37,7 @@ OUTCOMES = {
     "no kernel": "it ran to the end or was skipped, and compiled nothing",
 }
 _PROBE = Path(__file__).with_name("conformance_probe.py")
+_interrupted = threading.Event()  # Programs have sessions of their own, so Ctrl-C does not reach them.
 
 
 def find_programs(folder: Path, include: list[str], exclude: list[str]) -> list[Path]:
@@ -61,10 +63,11 @@ def _wait(command: list[str], scratch: Path, environment: dict[str, str], timeou
             stderr=output,
             start_new_session=True,
         )
+    deadline = time.monotonic() + timeout
     try:
-        return process.wait(timeout)
-    except subprocess.TimeoutExpired:
-        return None
+        while process.poll() is None and time.monotonic() < deadline and not _interrupted.wait(0.05):
+            pass
+        return process.returncode
     finally:
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
@@ -92,7 +95,7 @@ def run_program(path: Path, options: argparse.Namespace) -> dict[str, Any]:
     if status is None:
         problems.append({"outcome": "timed out", "cause": f"after {options.timeout:g} s"})
     elif status != 0:
-        cause = signal.Signals(-status).name if status < 0 else f"exit status {status}"
+        cause = str(signal.strsignal(-status)) if status < 0 else f"exit status {status}"
         problems.append({"outcome": "crashed", "cause": cause})
     problems.sort(key=lambda problem: list(OUTCOMES).index(problem["outcome"]))
     return {
@@ -132,7 +135,11 @@ def main() -> int:
     options = parse_options()
     programs = find_programs(options.folder, options.include, options.exclude)
     results: list[dict[str, Any]] = []
-    with concurrent.futures.ThreadPoolExecutor(options.jobs) as pool:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.ExitStack() as stack:
+        pool = concurrent.futures.ThreadPoolExecutor(options.jobs)
+        stack.callback(pool.shutdown, cancel_futures=True)
+        stack.callback(_interrupted.set)
         for future in concurrent.futures.as_completed(pool.submit(run_program, path, options) for path in programs):
             result = future.result()
             results.append(result)

@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tilewright import _core, _options
+from tilewright import language as T
 from tilewright._log import log
 from tilewright.engine.param import KernelParam
 from tilewright.language._prim_func import PrimFunc
@@ -90,7 +91,7 @@ class JITKernel(_core.Kernel):
 
     def _declared(self) -> dict[int, KernelParam]:
         return {
-            slot: KernelParam(dtype, shape or [], name=name, strides=strides, is_tensor=shape is not None)
+            slot: KernelParam(T.dtype(dtype), shape or [], name=name, strides=strides, is_tensor=shape is not None)
             for slot, (name, role, dtype, shape, strides) in enumerate(self._parameters())
             if role in ("argument", "output")
         }
@@ -193,6 +194,10 @@ class JITKernel(_core.Kernel):
         if self.latency is None:
             raise ValueError("this kernel did not come from the autotuner")
         return {"latency": self.latency, "config": self.config, "ref_latency": self.ref_latency}
+
+    def __deepcopy__(self, memo: object) -> JITKernel:
+        """A model that holds a kernel can be copied, and the copies share it."""
+        return self
 
     def __repr__(self) -> str:
         return f"<JITKernel {self.prim_func._program.name} for {self._target()}>"

@@ -1,5 +1,7 @@
 """Kernel objects, targets, options and timing."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -70,6 +72,11 @@ def test_machine_code_needs_no_gpu(shift, tmp_path):
 def test_the_traced_program_can_be_simulated(shift):
     result = tilewright.compile(shift, out_idx=-1)._interpret((np.ones(130, np.float32), 4), True)
     assert result.tolist() == [5] * 130
+
+
+def test_copies_of_a_model_share_its_kernel(shift):
+    model = {"kernel": tilewright.compile(shift)}
+    assert copy.deepcopy(model)["kernel"] is model["kernel"]
 
 
 def test_only_a_traced_program_compiles():

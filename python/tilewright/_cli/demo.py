@@ -43,7 +43,7 @@ def _attention_reference(q: _Array, k: _Array, v: _Array) -> _Array:
 
 def _cases(on_gpu: bool) -> list[_Case]:
     kernels: Any = demo_kernels
-    size, heads, length, width = (4096, 33, 4096, 128) if on_gpu else (1024, 4, 1024, 128)
+    size, heads, length, width = (4096, 32, 4096, 128) if on_gpu else (1024, 4, 1024, 128)
     # Hopper has the shared memory for large tiles. The small ones fit every supported GPU.
     is_large = not on_gpu or _core.devices()[0].architecture == 90
     gemm_tiles = (128, 256, 64, 4, 256) if is_large else (128, 128, 32, 3, 128)

@@ -47,7 +47,7 @@ class _GpuClock:
 
     def __init__(self, flush_megabytes: int) -> None:
         self._torch = sys.modules["torch"]
-        self._ballast = self._torch.empty(flush_megabytes << 18, dtype=self._torch.int32, device="cuda")
+        self._ballast = self._torch.empty(flush_megabytes << 18, dtype=self._torch.float32, device="cuda")
 
     def measure(self, fn: Callable[[], object], runs: int) -> list[float]:
         cuda = self._torch.cuda
@@ -66,11 +66,11 @@ class _GpuClock:
         # The flush is told from the function's own kernels by name, so it is one that no benchmark is likely to use.
         with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
             for _ in range(runs):
-                self._ballast.gcd_(self._ballast)
+                self._ballast.nextafter_(self._ballast)
                 fn()
             torch.cuda.synchronize()
-        kernels = [event for event in profile.key_averages() if "gcd" not in event.key.lower()]
-        microseconds = sum(event.self_device_time_total for event in kernels)
+        on_gpu = [event for event in profile.events() if event.device_type == torch.autograd.DeviceType.CUDA]
+        microseconds = sum(event.time_range.elapsed_us() for event in on_gpu if "nextafter" not in event.name)
         return [microseconds / runs / 1e3] if microseconds > 0 else self.measure(fn, runs)
 
     def measure_graph(self, fn: Callable[[], object], runs: int) -> list[float]:

@@ -92,6 +92,17 @@ TEST(Binder, TensorsShareOneDevice) {
   EXPECT_NE(refusal(parameters, {on_gpu(tensor({4}), 0), on_gpu(tensor({4}), 1)}), "accepted");
 }
 
+TEST(Binder, APointerTakesATensorOrAnAddress) {
+  ir::Program program;
+  program.parameters.push_back({.variable = ir::variable("p", ir::Scalar::pointer)});
+  const auto bind_one = [&](Argument argument) { return Binder(program).bind({&argument, 1}); };
+  const Binding binding = bind_one(on_gpu(tensor({4}), 1));
+  EXPECT_EQ(binding.slots[0], 4096U);
+  EXPECT_EQ(binding.device.index, 1);
+  EXPECT_EQ(bind_one({.kind = Argument::Kind::integer, .integer = 512}).slots[0], 512U);
+  EXPECT_THROW(bind_one({.kind = Argument::Kind::real}), ir::ArgumentError);
+}
+
 TEST(Binder, CountsPackedTensorsInLogicalElements) {
   constexpr auto parameters =
       "argument a: global int4[m, n] strides [s, 1]\noutput b: global int4[m, n]\n"
