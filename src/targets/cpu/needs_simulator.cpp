@@ -61,18 +61,16 @@ class WaitFinder {
       return "teams meet at a named barrier";
     }
     if (op.is(ops::while_loop) && spins(op)) return "a loop waits for another thread to write memory";
-    if (op.is(ops::bind_pointer) && gives_each_thread_a_tensor(op))
-      return "each thread makes its own tensor from a pointer";
+    if (op.is(ops::bind_pointer) && has_varying_shape(op)) return "each thread gives a tensor its own shape";
     return nullptr;
   }
 
   static bool arrives_remotely(const ir::Op& op) { return op.is(ops::barrier_arrive) && op.operands.size() > 1; }
 
-  bool gives_each_thread_a_tensor(const ir::Op& op) const {
+  bool has_varying_shape(const ir::Op& op) const {
     const auto varies = [&](const ir::Expr& value) { return variance_.varies(value); };
     const ir::Buffer& tensor = op.regions[0].buffer;
-    return varies(op.operands[0]) || std::ranges::any_of(tensor->shape, varies) ||
-           std::ranges::any_of(tensor->strides, varies);
+    return std::ranges::any_of(tensor->shape, varies) || std::ranges::any_of(tensor->strides, varies);
   }
 
   const ir::Kernel& kernel_;

@@ -130,6 +130,31 @@ TEST(Threads, ReplicasOfAnIterationHaveOneEffect) {
             tabulate(48, [](int t) { return t < 32 ? 22 - t % 16 : t + 100; }));
 }
 
+TEST(Threads, EachKeepsItsOwnPointerAcrossABarrier) {
+  EXPECT_EQ(run(64, 32, R"(
+    buffer p: global int32[2]
+    bind_pointer [p] (&a[62 - tx * 2])
+    let first = p[0]
+    sync_threads
+    p[1] = first + tx)"),
+            tabulate(64, [](int i) { return i % 2 == 0 ? i : i - 1 + (63 - i) / 2; }));
+}
+
+TEST(Fusion, KeepsTheOrderOfTripsThatDependOnOthers) {
+  for (const std::string_view element : {"s[(i + 1) % 4, j]", "s[i, j + 16]", "flat[(i + 1) % 4, j]"}) {
+    const std::string body = format(R"(
+    buffer s: shared int32[5, 16]
+    buffer flat: shared int32[5, 16] view s
+    fill [s] (0)
+    parallel i in 0..4, j in 0..16:
+      s[i, j] = i
+    parallel i in 0..4, j in 0..16:
+      a[i * 16 + j] = {})",
+                                    element);
+    EXPECT_EQ(run(64, 32, body), tabulate(64, [](int i) { return (i / 16 + 1) % 4; })) << element;
+  }
+}
+
 TEST(Memory, WildIndicesIntoTilesReadZeroAndWriteNothing) {
   EXPECT_EQ(run(4, 4, R"(
     buffer s: shared int32[2, 2]

@@ -283,7 +283,7 @@ Code Scope::print_call(const Expr& call) const {
     return call.type().bits() == 4 ? wrapped(type, code) : code;
   }
   if (type == Scalar::float32 &&
-      is_one_of(name, {"exp", "exp2", "exp10", "expm1", "log", "log2", "log10", "log1p", "tanh"})) {
+      is_one_of(name, {"exp", "exp2", "exp10", "expm1", "log", "log2", "log10", "log1p", "tanh", "erf"})) {
     return primary("tw_{}({})", name, arguments);
   }
   if (is_one_of(name, {"isnan", "isinf", "isfinite"})) {

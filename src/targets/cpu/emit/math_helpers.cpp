@@ -81,6 +81,25 @@ static inline float tw_tanh(float x) {
   return __builtin_copysignf(grown / (grown + 2), x);
 }
 
+// Minimax fits: of erf(x) / x - 1 up to 1, and of log2(erfc(x)) from there to where the result rounds to 1.
+static inline float tw_erf(float x) {
+  const float square = x * x, beyond = tw_clamp(__builtin_fabsf(x), 1, 4) - 1;
+  float near = tw_multiply_add(square, 0x1.496874p-14f, -0x1.a3f664p-11f);
+  near = tw_multiply_add(square, near, 0x1.54059ep-8f);
+  near = tw_multiply_add(square, near, -0x1.b7f90ap-6f);
+  near = tw_multiply_add(square, near, 0x1.ce2cf8p-4f);
+  near = tw_multiply_add(square, near, -0x1.81273ep-2f);
+  near = tw_multiply_add(square, near, 0x1.06eba8p-3f);
+  float far = tw_multiply_add(beyond, -0x1.067548p-15f, 0x1.b5fdb8p-12f);
+  far = tw_multiply_add(beyond, far, -0x1.7c74eep-9f);
+  far = tw_multiply_add(beyond, far, 0x1.daf036p-7f);
+  far = tw_multiply_add(beyond, far, -0x1.eb386cp-5f);
+  far = tw_multiply_add(beyond, far, -0x1.37627ap+0f);
+  far = tw_multiply_add(beyond, far, -0x1.e75328p+1f);
+  far = tw_multiply_add(beyond, far, -0x1.558eaep+1f);
+  return square < 1 ? tw_multiply_add(x, near, x) : __builtin_copysignf(1 - tw_exp2(far), x);
+}
+
 // Splits x into 2^e (1 + f) around 1, and returns e * high + (e * low + log(1 + f) * scale).
 // With s = f / (2 + f), log(1 + f) = 2 atanh(s) = f - s (f - 2 s^2 / 3 - 2 s^4 / 5 - ...).
 static inline float tw_logarithm(float x, float high, float low, float scale) {

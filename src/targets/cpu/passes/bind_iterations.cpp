@@ -82,6 +82,10 @@ class IterationBinder {
   }
 
  private:
+  bool is_replicated(const ir::Buffer& buffer) const {
+    return buffer->space == ir::Space::fragment && variance_.varies(buffer);
+  }
+
   void bind(ir::Block& block, Team team) {
     ir::Block bound;
     for (ir::Op& op : block) {
@@ -98,10 +102,7 @@ class IterationBinder {
 
   ir::Block bind_loop(ir::Op loop, Team team) {
     const passes::BufferSet written = passes::effects_of(loop).writes;
-    const auto is_replicated = [&](const ir::Buffer& storage) {
-      return storage->space == ir::Space::fragment && variance_.varies(storage);
-    };
-    if (std::ranges::any_of(written, is_replicated)) {
+    if (std::ranges::any_of(written, [&](const ir::Buffer& storage) { return is_replicated(storage); })) {
       keep_effects_to(ir::equal(kernel_.thread_index, team.first), 0, loop.body());
       return nest_loops(loop.results, loop.operands, std::move(loop.body()), loop.span);
     }
@@ -122,8 +123,7 @@ class IterationBinder {
 
   bool observes_thread(const ir::Op& loop) const {
     return ir::any_op_within(loop, [&](const ir::Op& op) {
-      return variance_.has_varying_operand(op) || op.info->scope == ir::Scope::warp || op.is(ops::exit_thread) ||
-             (op.is(ops::store) && variance_.varies(op.regions[0].buffer));
+      return variance_.has_varying_operand(op) || op.info->scope == ir::Scope::warp || op.is(ops::exit_thread);
     });
   }
 
@@ -169,7 +169,7 @@ class IterationBinder {
     ir::rewrite_ops(body, [&](ir::Op op, ir::Block& out) {
       const bool stores = op.is(ops::store) || op.is(ops::atomic_store);
       const bool is_private =
-          stores && (op.regions[0].buffer->space == ir::Space::local || variance_.varies(op.regions[0].buffer));
+          stores && (op.regions[0].buffer->space == ir::Space::local || is_replicated(op.regions[0].buffer));
       const bool has_effect = stores || (counts_each_thread(op) && op.info->scope == ir::Scope::thread);
       if (is_private || !has_effect) return out.push_back(std::move(op));
       const Exprs results = op.results;
@@ -257,7 +257,7 @@ class IterationBinder {
   void make_replicated_fragments_local() {
     const auto make_local = [&](const ir::Buffer& buffer, ir::BufferNode& copy) {
       copy.space = ir::Space::local;
-      return buffer->space == ir::Space::fragment && variance_.varies(buffer);
+      return is_replicated(buffer);
     };
     edit_buffers(kernel_, make_local, [](ir::Region&) {});
   }

@@ -3,6 +3,7 @@
 #include "targets/cpu/passes/expand_threads.h"
 
 #include <map>
+#include <utility>
 
 #include "ir/make.h"
 #include "ir/traverse.h"
@@ -80,6 +81,24 @@ class VariableCarrier {
   std::map<ir::Expr, Definition, ir::ExprOrder> definitions_;  // Those of the loops seen so far.
 };
 
+// Each thread keeps its own pointer in a cell, and binds it again in every thread loop that uses the tensor.
+void carry_pointer(ir::Kernel& kernel, const ir::Buffer& tensor, const ir::Buffer& cell) {
+  bool is_bound = false;
+  edit_each_run(kernel.body, false, [&](ir::Op& run, bool) {
+    const bool needs_pointer = is_bound && passes::effects_of(run).touches(tensor);
+    ir::rewrite_ops(run.body(), [&](ir::Op op, ir::Block& out) {
+      if (op.is(ir::ops::bind_pointer) && op.regions[0].buffer == tensor) {
+        out.push_back(write_cell(cell, std::exchange(op.operands[0], read_cell(cell))));
+        is_bound = true;
+      }
+      out.push_back(std::move(op));
+    });
+    if (needs_pointer) {
+      run.body().insert(run.body().begin(), ir::Op(ir::ops::bind_pointer, {ir::whole(tensor)}, {read_cell(cell)}));
+    }
+  });
+}
+
 // One copy is enough for storage that each thread is done with before the next thread starts.
 passes::BufferSet find_outliving(ir::Kernel& kernel, const passes::BufferSet& private_storage) {
   passes::BufferSet seen;
@@ -109,6 +128,13 @@ void add_thread_axis(ir::Kernel& kernel, const passes::BufferSet& storage) {
 }  // namespace
 
 void expand_threads(ir::Kernel& kernel, passes::BufferSet private_storage) {
+  for (const ir::Buffer& storage : passes::BufferSet(private_storage)) {
+    if (storage->space != ir::Space::global) continue;
+    const ir::Buffer cell = add_cell(kernel, storage->name + "_of", ir::Scalar::pointer);
+    carry_pointer(kernel, storage, cell);
+    private_storage.erase(storage);
+    private_storage.insert(cell);
+  }
   VariableCarrier(kernel, private_storage).run();
   add_thread_axis(kernel, find_outliving(kernel, private_storage));
   edit_each_run(kernel.body, false, [&](ir::Op& run, bool) {

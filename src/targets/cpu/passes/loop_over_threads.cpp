@@ -192,7 +192,6 @@ class ThreadLoops {
   bool is_uniform(const ir::Op& op) const {
     if (op.is(portable::parallel)) return true;
     if (counts_each_thread(op) || variance_.has_varying_operand(op)) return false;
-    if (op.is(portable::store) && variance_.varies(op.regions[0].buffer)) return false;
     return std::ranges::all_of(op.blocks, [&](const ir::Block& block) {
       return std::ranges::all_of(block, [&](const ir::Op& inner) { return is_uniform(inner); });
     });

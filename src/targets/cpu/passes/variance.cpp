@@ -30,7 +30,7 @@ bool Variance::varies(const ir::Expr& value) const {
 }
 
 bool Variance::has_varying_operand(const ir::Op& op) const {
-  bool found = false;
+  bool found = std::ranges::any_of(op.regions, [&](const ir::Region& place) { return varies(place.buffer); });
   ir::for_each_expr(op, [&](const ir::Expr& value) { found = found || varies(value); });
   return found;
 }
@@ -65,20 +65,24 @@ void Variance::find_homes(const ir::Block& block, const ir::Op* parallel) {
   }
 }
 
-void Variance::visit_write(const ir::Op& op, Control control) {
-  const ir::Buffer& storage = ir::storage_of(op.regions[0].buffer);
+void Variance::visit_writes(const ir::Op& op, Control control) {
   const bool differs = control.is_divergent || counts_each_thread(op) || has_varying_operand(op);
-  if (storage->space == ir::Space::local) {
-    const bool outlives_parallel = control.parallel != homes_.at(storage);
-    if (differs || control.is_in_team || outlives_parallel) storage_.insert(storage);
-  } else if (differs && control.parallel == nullptr && replicated_.contains(storage)) {
-    storage_.insert(storage);
+  if (op.is(ops::bind_pointer) && has_varying_operand(op)) storage_.insert(op.regions[0].buffer);
+  for (size_t index = 0; index < op.regions.size(); ++index) {
+    if (op.info->access_to(index) < ir::Access::write) continue;
+    const ir::Buffer& storage = ir::storage_of(op.regions[index].buffer);
+    if (storage->space == ir::Space::local) {
+      const bool outlives_parallel = control.parallel != homes_.at(storage);
+      if (differs || control.is_in_team || outlives_parallel) storage_.insert(storage);
+    } else if (differs && control.parallel == nullptr && replicated_.contains(storage)) {
+      storage_.insert(storage);
+    }
   }
 }
 
 void Variance::visit(const ir::Block& block, Control control) {
   for (const ir::Op& op : block) {
-    if (op.is(ops::store) || op.is(ops::atomic) || op.is(ops::atomic_store)) visit_write(op, control);
+    if (!op.regions.empty()) visit_writes(op, control);
     if (op.is(ops::exit_thread) && (control.is_divergent || control.is_in_team || control.parallel != nullptr)) {
       has_divergent_exit_ = true;
     }

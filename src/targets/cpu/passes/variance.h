@@ -19,8 +19,9 @@ class Variance {
   explicit Variance(const ir::Kernel& kernel, passes::BufferSet replicated = {});
 
   bool varies(const ir::Expr& value) const;
+  // A tensor varies if each thread binds its own pointer to it.
   bool varies(const ir::Buffer& buffer) const { return storage_.contains(ir::storage_of(buffer)); }
-  bool has_varying_operand(const ir::Op& op) const;  // Region bounds count; its blocks do not.
+  bool has_varying_operand(const ir::Op& op) const;  // Regions count; its blocks do not.
 
   // Whether threads may make different numbers of trips, or leave one at different places.
   bool is_divergent(const ir::Op& loop) const;
@@ -37,7 +38,7 @@ class Variance {
 
   void find_homes(const ir::Block& block, const ir::Op* parallel);
   void visit(const ir::Block& block, Control control);
-  void visit_write(const ir::Op& op, Control control);
+  void visit_writes(const ir::Op& op, Control control);
   bool has_divergent_jump(const ir::Block& block, bool is_divergent) const;
 
   int64_t threads_;
