@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from html import escape
+from typing import TypeVar
 
 from tilewright._explain import pictures
 from tilewright._explain.facts import Explanation, Fragment, Kernel
 from tilewright._explain.sections import Section, heading, pass_times, sections, tile
 
+_Item = TypeVar("_Item")
 _STYLE = """
 :root { color-scheme: light dark; --rule: #8884; --quiet: #777; }
 body { font: 15px/1.45 system-ui, sans-serif; max-width: 1100px; margin: 0 auto; padding: 0 16px 48px; }
@@ -56,13 +58,16 @@ def _figures(*figures: str) -> str:
     return f'<div class="figures">{"".join(figures)}</div>'
 
 
+def _grouped(items: Iterable[_Item], key: Callable[[_Item], object]) -> Iterable[list[_Item]]:
+    """Things that look alike share their pictures."""
+    groups: dict[str, list[_Item]] = {}
+    for item in items:
+        groups.setdefault(repr(key(item)), []).append(item)
+    return groups.values()
+
+
 def _fragment_pictures(fragments: Sequence[Fragment]) -> Iterator[str]:
-    """Fragments that have one layout share their pictures."""
-    alike: dict[object, list[Fragment]] = {}
-    for fragment in fragments:
-        layout = (*fragment.shape, fragment.first_thread, tuple(fragment.threads), tuple(fragment.registers))
-        alike.setdefault(layout, []).append(fragment)
-    for group in alike.values():
+    for group in _grouped(fragments, lambda each: (each.shape, each.first_thread, each.threads, each.registers)):
         yield f"<h3>{escape(', '.join(f'{fragment.name}: {tile(fragment)}' for fragment in group))}</h3>"
         yield _figures(pictures.threads_picture(group[0]), pictures.warps_picture(group[0]))
 
@@ -77,7 +82,10 @@ def _kernel(kernel: Kernel, explanation: Explanation, anchor: str, code_anchor: 
         yield from _table(section)
         if section.title == "Shared memory":
             yield _figures(pictures.memory_picture(kernel.shared, explanation.shared_capacity))
-            yield _figures(*(pictures.banks_picture(buffer) for buffer in kernel.shared if buffer.chunk_banks))
+            tiles = (buffer for buffer in kernel.shared if buffer.chunk_banks)
+            yield _figures(
+                *map(pictures.banks_picture, _grouped(tiles, lambda each: (each.arrangement, each.chunk_banks)))
+            )
         elif section.title == "Fragments":
             yield from _fragment_pictures(kernel.fragments)
 

@@ -93,7 +93,8 @@ def warps_picture(fragment: Fragment) -> str:
     return _figure(_OVERVIEW_PIXELS, len(window) * down, boxes(), f"The warp that holds {_extent(fragment, window)}.")
 
 
-def banks_picture(buffer: Shared) -> str:
+def banks_picture(alike: Sequence[Shared]) -> str:
+    buffer, names = alike[0], ", ".join(other.name for other in alike)
     boxes = (
         _box(
             x * _CELL,
@@ -107,7 +108,7 @@ def banks_picture(buffer: Shared) -> str:
         for y, row in enumerate(buffer.chunk_banks)
         for x, group in enumerate(row)
     )
-    caption = f"{buffer.name}, {buffer.arrangement}: the group of four banks under each 16 bytes of its first rows."
+    caption = f"{names} ({buffer.arrangement}): the group of four banks under each 16 bytes of the first rows."
     return _figure(len(buffer.chunk_banks[0]) * _CELL, len(buffer.chunk_banks) * _CELL, boxes, caption)
 
 

@@ -59,13 +59,14 @@ std::string barrier_name(const Op& op) {
   return format("wait for {}{}", awaited, pending == 0 ? "" : format(" ({} may be in flight)", pending));
 }
 
-void tally_lines(const ir::Block& block, int64_t copies, std::vector<LineFacts>& lines) {
+void tally_lines(const ir::Block& block, const ir::Span& around, int64_t copies, std::vector<LineFacts>& lines) {
   for (const Op& op : block) {
+    const ir::Span& span = op.span.file ? op.span : around;
     const auto count = [&](Tally LineFacts::* tally, const std::string& name) {
       if (name.empty()) return;
       const auto found =
-          std::ranges::find_if(lines, [&](const LineFacts& line) { return on_one_line(line.span, op.span); });
-      ((found != lines.end() ? *found : lines.emplace_back(LineFacts{op.span})).*tally)[name] += copies;
+          std::ranges::find_if(lines, [&](const LineFacts& line) { return on_one_line(line.span, span); });
+      ((found != lines.end() ? *found : lines.emplace_back(LineFacts{span})).*tally)[name] += copies;
     };
     count(&LineFacts::instructions, instruction_name(op));
     count(&LineFacts::barriers, barrier_name(op));
@@ -77,7 +78,7 @@ void tally_lines(const ir::Block& block, int64_t copies, std::vector<LineFacts>&
     });
     const bool is_unrolled = op.is(ir::ops::loop) && op.attributes.text("kind", "serial") != "serial";
     const int64_t trips = is_unrolled ? ir::as_integer(op.operands[0]).value_or(1) : 1;
-    for (const ir::Block& inner : op.blocks) tally_lines(inner, saturating_multiply(copies, trips), lines);
+    for (const ir::Block& inner : op.blocks) tally_lines(inner, span, saturating_multiply(copies, trips), lines);
   }
 }
 
@@ -166,7 +167,7 @@ KernelFacts describe_kernel(const ir::Kernel& source, const ir::Kernel& lowered,
   for (const auto& [fragment, layout] : plan.layouts) {
     if (fragment->origin == ir::Origin::user && !fragment->base) facts.fragments.push_back({fragment, layout});
   }
-  tally_lines(lowered.body, 1, facts.lines);
+  tally_lines(lowered.body, lowered.span, 1, facts.lines);
   std::ranges::stable_sort(facts.lines, {}, [](const LineFacts& line) { return line.span.line; });
   std::ranges::stable_sort(facts.banks, {}, [](const BankUse& use) { return use.span.line; });
   return facts;
