@@ -75,6 +75,7 @@ assert autotune is tilelang.autotune and JITKernel is tilewright.JITKernel and b
 assert tilelang.language.Kernel is tilewright.language.Kernel and tilelang.env.is_cache_enabled()
 assert tilelang.__version__ == "0.1.15" and tilelang.__file__ == tilewright.__file__
 assert nvcc.parse_compute_version(nvcc.get_target_compute_version("sm_86")) == (8, 6)
+assert bundled.testing.requires_package is tilewright.testing.requires_package
 assert determine_target("c") == "cpu" and driver.get_num_sms() > 0
 """
     succeeds("run", "-c", program)

@@ -44,7 +44,6 @@ _MOVED = {
     "tilelang.rocm.target.target_is_hip": "utils.target.target_is_hip",
     "tilelang.tileop.base": "language",
     "tilelang.transform.pass_config": "transform",
-    "tilelang.tvm": "tvm",
     "tvm": "tvm",
     "tvm.testing": "testing",
     "tvm.testing.utils": "testing",
@@ -56,12 +55,13 @@ _MOVED = {
 # such names for a path that they do not take: another kind of hardware, or an option that is off.
 _REFUSED_ON_USE = re.compile(
     r"tilelang\.(analysis|ascend|backend|carver|contrib|cpu|cuda|engine|instrumentation|intrinsics|ir|metal|rocm"
-    r"|tileop|tools|transform|tvm|webgpu)(\..*)?|tvm\..*"
+    r"|tileop|tools|transform|webgpu)(\..*)?|tvm\..*"
 )
 
 
 def _resolve(name: str) -> Any:
     """What `name` stands for, or None."""
+    name = re.sub(r"^tilelang\.tvm\b", "tvm", name)
     if name in _MOVED:
         return functools.reduce(getattr, filter(None, _MOVED[name].split(".")), tilewright)
     parent_name, _, child = name.rpartition(".")

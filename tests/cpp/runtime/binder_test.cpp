@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include "ir/make.h"
 #include "ir/text/parser.h"
 
 namespace tilewright::runtime {
