@@ -201,7 +201,7 @@ compile_flag "--ptxas-options=-v,--register-usage-level=6"
 kernel norm(threadIdx in 0..32):
   buffer u32: global int32[4]
   bind_pointer [u32] (table[1])
-  call_foreign (&register[0], uint32(u32[SCALE])) {function="twice"}
+  unused: float16 = call_foreign (&register[0], uint32(u32[SCALE])) {function="twice"}
   half: float16 = call_foreign (exp(expf)) {function="__float2half_rz"}
   print (half, threadIdx < 3, register.float16x2[2]) {message="100% \"{}\" {} */ {}"}
   assert (threadIdx < SCALE) {message="too \"many\"\n"})ir");

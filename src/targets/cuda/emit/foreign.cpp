@@ -18,6 +18,9 @@ using ir::Type;
 // The names that TileLang's own headers give to pasted source.
 constexpr std::string_view plain_declarations = R"(#define TL_DEVICE __forceinline__ __device__
 #define TL_DEVICE_NOINLINE __noinline__ __device__
+#define __asm__ asm
+#define __volatile__ volatile
+using int4_t = int4;
 using int8_t = signed char;
 using int16_t = short;
 using int32_t = int;
@@ -156,7 +159,9 @@ void StatementPrinter::call_foreign(const Op& op) {
     arguments.push_back(foreign.empty() ? value : primary("tw_bits<{}>({})", foreign, value));
   }
   const Code call = primary("{}({})", function, join(arguments));
-  if (op.results.empty()) return line("{};", call);
+  // Programs give a type to calls of functions that return nothing, too.
+  const auto uses_result = [&](const Op& other) { return ir::uses(other, op.results[0]); };
+  if (op.results.empty() || std::ranges::none_of(kernel_.body, uses_result)) return line("{};", call);
   const Type type = op.results[0].type();
   const std::string foreign = foreign_type_name(type);
   if (type.lanes > 1) return define(op.results[0], primary("tw_bits<{}>({})", type_name(type), call));
