@@ -11,20 +11,22 @@ from __future__ import annotations
 
 import argparse
 import collections
-import concurrent.futures
 import contextlib
 import fnmatch
 import json
 import os
 import re
+import shutil
 import signal
-import subprocess
 import sys
 import tempfile
-import threading
 import time
+import traceback
+from collections.abc import Generator
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
+
+import conformance_probe
 
 # A file's outcome is the first of these that any part of it has.
 OUTCOMES = {
@@ -36,8 +38,7 @@ OUTCOMES = {
     "passed": "it ran to the end, and compiled at least one kernel",
     "no kernel": "it ran to the end or was skipped, and compiled nothing",
 }
-_PROBE = Path(__file__).with_name("conformance_probe.py")
-_interrupted = threading.Event()  # Programs have sessions of their own, so Ctrl-C does not reach them.
+_Result = dict[str, Any]
 
 
 def find_programs(folder: Path, include: list[str], exclude: list[str]) -> list[Path]:
@@ -51,63 +52,94 @@ def find_programs(folder: Path, include: list[str], exclude: list[str]) -> list[
     return sorted(filter(is_wanted, folder.rglob("*.py")))
 
 
-def _wait(command: list[str], scratch: Path, environment: dict[str, str], timeout: float) -> int | None:
-    """The exit status, or None after a timeout. No process of the program's outlives this."""
-    with (scratch / "output").open("wb") as output:
-        process = subprocess.Popen(
-            command,
-            cwd=scratch,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=output,
-            stderr=output,
-            start_new_session=True,
-        )
-    deadline = time.monotonic() + timeout
+class Job:
+    """One program, in a fork of this process, which has imported torch already but has not touched the GPU."""
+
+    def __init__(self, path: Path, options: argparse.Namespace) -> None:
+        self._path = path
+        self._options = options
+        self._scratch = Path(tempfile.mkdtemp(prefix="tilewright-conformance-"))
+        for name in ("events", "output"):
+            (self._scratch / name).touch()
+        self._start = time.monotonic()
+        self._process = os.fork()
+        if self._process == 0:
+            self._run_program()
+
+    def _run_program(self) -> NoReturn:
+        status = 1
+        try:
+            os.setsid()
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            os.chdir(self._scratch)
+            os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+            os.dup2(os.open("output", os.O_WRONLY), 1)
+            os.dup2(1, 2)
+            status = conformance_probe.run(self._path, self._scratch / "events", self._options)
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            with contextlib.suppress(Exception):
+                sys.stdout.flush()
+            os._exit(status)
+
+    def poll(self) -> _Result | None:
+        process, status = os.waitpid(self._process, os.WNOHANG)
+        if process != 0:
+            return self._result(os.waitstatus_to_exitcode(status))
+        return self._result(None) if time.monotonic() - self._start > self._options.timeout else None
+
+    def close(self) -> None:
+        """No process or file of the program's outlives this."""
+        with contextlib.suppress(ProcessLookupError, ChildProcessError):
+            os.killpg(self._process, signal.SIGKILL)
+            os.waitpid(self._process, 0)
+        shutil.rmtree(self._scratch, ignore_errors=True)
+
+    def _result(self, status: int | None) -> _Result:
+        lines = (self._scratch / "events").read_text().splitlines(keepends=True)
+        events = [json.loads(line) for line in lines if line.endswith("\n")]
+        kernels = sum(event["outcome"] == "kernel" for event in events)
+        problems = [event for event in events if event["outcome"] in OUTCOMES]
+        if status is None:
+            problems.append({"outcome": "timed out", "cause": f"after {self._options.timeout:g} s"})
+        elif status != 0:
+            cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+            problems.append({"outcome": "crashed", "cause": cause})
+        problems.sort(key=lambda problem: list(OUTCOMES).index(problem["outcome"]))
+        return {
+            "file": str(self._path.relative_to(self._options.folder)),
+            "outcome": problems[0]["outcome"] if problems else "passed" if kernels else "no kernel",
+            "cause": problems[0]["cause"] if problems else "",
+            "kernels": kernels,
+            "tests_passed": sum(event["outcome"] == "test" for event in events),
+            "seconds": round(time.monotonic() - self._start, 1),
+            "problems": problems,
+            "output": (self._scratch / "output").read_text(errors="replace")[-3000:] if problems else "",
+        }
+
+
+def run_all(programs: list[Path], limit: int, options: argparse.Namespace) -> Generator[_Result, None, None]:
+    waiting = collections.deque(programs)
+    running: list[Job] = []
     try:
-        while process.poll() is None and time.monotonic() < deadline and not _interrupted.wait(0.05):
-            pass
-        return process.returncode
+        while waiting or running:
+            while waiting and len(running) < limit:
+                running.append(Job(waiting.popleft(), options))
+            time.sleep(0.02)
+            for job in running.copy():
+                if result := job.poll():
+                    job.close()
+                    running.remove(job)
+                    yield result
     finally:
-        with contextlib.suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
+        for job in running:
+            job.close()
 
 
-def run_program(path: Path, options: argparse.Namespace) -> dict[str, Any]:
-    start = time.monotonic()
-    with tempfile.TemporaryDirectory(prefix="tilewright-conformance-") as name:
-        scratch = Path(name)
-        log = scratch / "events"
-        log.touch()
-        mode = "compile-only" if options.compile_only else "cubin" if options.cubin else "run"
-        flags = ["--check"] * options.check + ["--target", "sm_90a"] * (mode != "run")
-        command = [sys.executable, "-m", "tilewright", "run", *flags, str(_PROBE), mode, str(log), str(path)]
-        folders = [*filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep)), options.folder, *options.path]
-        search_path = os.pathsep.join(map(os.path.abspath, folders))
-        environment = {**os.environ, "PYTHONDONTWRITEBYTECODE": "1", "PYTHONPATH": search_path}
-        status = _wait(command, scratch, environment, options.timeout)
-        events = [json.loads(line) for line in log.read_text().splitlines(keepends=True) if line.endswith("\n")]
-        output = (scratch / "output").read_text(errors="replace")[-3000:]
-
-    kernels = sum(event["outcome"] == "kernel" for event in events)
-    problems = [event for event in events if event["outcome"] in OUTCOMES]
-    if status is None:
-        problems.append({"outcome": "timed out", "cause": f"after {options.timeout:g} s"})
-    elif status != 0:
-        cause = str(signal.strsignal(-status)) if status < 0 else f"exit status {status}"
-        problems.append({"outcome": "crashed", "cause": cause})
-    problems.sort(key=lambda problem: list(OUTCOMES).index(problem["outcome"]))
-    return {
-        "file": str(path.relative_to(options.folder)),
-        "outcome": problems[0]["outcome"] if problems else "passed" if kernels else "no kernel",
-        "cause": problems[0]["cause"] if problems else "",
-        "kernels": kernels,
-        "tests_passed": sum(event["outcome"] == "test" for event in events),
-        "seconds": round(time.monotonic() - start, 1),
-        "problems": problems,
-        "output": output if problems else "",
-    }
+def ran_out_of_memory(result: _Result) -> bool:
+    pattern = re.compile("out.of.memory|ALLOC_FAILED", re.IGNORECASE)
+    return any(pattern.search(problem["cause"]) for problem in result["problems"])
 
 
 def parse_options() -> argparse.Namespace:
@@ -125,6 +157,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--check", action="store_true", help="run kernels on the checking simulator")
     parser.add_argument("--cubin", action="store_true", help="also compile every kernel to an sm_90a cubin")
     parser.add_argument("--compile-only", action="store_true", help="compile to cubins; skip launches and checks")
+    parser.add_argument("--quick", action="store_true", help="time nothing, barely tune, and skip torch.compile")
     options = parser.parse_args()
     if not options.folder.is_dir():
         parser.error(f"{options.folder} is not a folder")
@@ -134,20 +167,20 @@ def parse_options() -> argparse.Namespace:
 def main() -> int:
     options = parse_options()
     programs = find_programs(options.folder, options.include, options.exclude)
-    results: list[dict[str, Any]] = []
+    conformance_probe.prepare(options)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    with contextlib.ExitStack() as stack:
-        pool = concurrent.futures.ThreadPoolExecutor(options.jobs)
-        stack.callback(pool.shutdown, cancel_futures=True)
-        stack.callback(_interrupted.set)
-        for future in concurrent.futures.as_completed(pool.submit(run_program, path, options) for path in programs):
-            result = future.result()
-            results.append(result)
-            cause = result["cause"].partition("\n")[0][:160]
-            print(f"{result['outcome']:16}{result['file']} [{result['kernels']} kernels] {cause}", flush=True)
-            if options.json:
-                options.json.write_text(json.dumps(sorted(results, key=lambda item: item["file"]), indent=1) + "\n")
-    counts = collections.Counter(result["outcome"] for result in results)
+    results: dict[str, _Result] = {}
+    # A program that ran out of memory may have lost it to its neighbours, so it runs again with fewer.
+    for limit in sorted({options.jobs, min(options.jobs, 3), 1}, reverse=True):
+        with contextlib.closing(run_all(programs, limit, options)) as finished:
+            for result in finished:
+                results[result["file"]] = result
+                cause = result["cause"].partition("\n")[0][:160]
+                print(f"{result['outcome']:16}{result['file']} [{result['kernels']} kernels] {cause}", flush=True)
+                if options.json:
+                    options.json.write_text(json.dumps([results[name] for name in sorted(results)], indent=1) + "\n")
+        programs = [options.folder / name for name, result in results.items() if ran_out_of_memory(result)]
+    counts = collections.Counter(result["outcome"] for result in results.values())
     print(f"{len(results)} programs: " + ", ".join(f"{counts[name]} {name}" for name in OUTCOMES))
     return 1 if counts["wrong"] or counts["crashed"] else 0
 

@@ -2,23 +2,37 @@
 
 from __future__ import annotations
 
+import argparse
+import ast
 import contextlib
+import importlib.util
 import json
+import linecache
+import os
 import re
 import runpy
 import sys
 import traceback
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import pytest
 
 import tilewright
+from tilewright.autotuner import _tuner
 
 _OUR_NAMES = re.compile(r"\b(tilelang|tilewright|tvm)\b", re.IGNORECASE)
 _LARGE = 1 << 20
 _REFUSALS = (tilewright.CompileError, tilewright.ArgumentError, tilewright.CheckError)
+
+
+def follows_a_failed_import(error: BaseException) -> bool:
+    """Programs import optional packages inside `try`, and then use their names anyway."""
+    if not isinstance(error, NameError):
+        return False
+    source = "".join(linecache.getlines(traceback.extract_tb(error.__traceback__)[-1].filename))
+    imported = (node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.alias))
+    return any((alias.asname or alias.name) == error.name for alias in imported)
 
 
 def classify(error: BaseException) -> str:
@@ -27,7 +41,11 @@ def classify(error: BaseException) -> str:
     if isinstance(error, ImportError | AttributeError) and _OUR_NAMES.search(f"{error} {getattr(error, 'name', '')}"):
         return "refused"
     is_in_triton = any("/triton/" in frame.filename for frame in traceback.extract_tb(error.__traceback__))
-    if isinstance(error, ImportError) or (is_in_triton and not tilewright._core.devices()):
+    if (
+        isinstance(error, ImportError)
+        or follows_a_failed_import(error)
+        or (is_in_triton and not tilewright._core.devices())
+    ):
         return "missing package"
     return "wrong" if isinstance(error, AssertionError | pytest.fail.Exception) else "crashed"
 
@@ -110,43 +128,82 @@ def skip_launches() -> None:
                 output.untyped_storage().fill_(0)
         return outputs
 
-    def bench_once(fn: Any, *arguments: Any, quantiles: Any = None, **keywords: Any) -> Any:
-        fn()
-        return [1.0] * len(quantiles) if quantiles and len(quantiles) > 1 else 1.0
-
-    def first_configurations(tuner: Any) -> Iterator[Any]:
-        yield from list(configurations(tuner))[:4]
-
     package: Any = tilewright
     package.JITKernel.__call__ = call
-    package.profiler.do_bench = package.profiler.bench.do_bench = bench_once
     package.Profiler.assert_allclose = package.Profiler.manual_assert_close = lambda *arguments, **keywords: None
-    package.Profiler.do_bench = lambda *arguments, **keywords: bench_once(lambda: None, **keywords)
-    configurations = package.autotuner.AutoTuner._configurations
-    package.autotuner.AutoTuner._configurations = first_configurations
+    package.Profiler.do_bench = lambda *arguments, **keywords: package.profiler.do_bench(lambda: None, **keywords)
     torch.allclose = torch.testing.assert_close = lambda *arguments, **keywords: True
     for module in (package.utils, package.utils.tensor, package.testing):
         module.torch_assert_close = torch.allclose
 
 
-def main(mode: str, log: str, program: str) -> int:
-    recorder = Recorder(Path(log), ignores_checks=mode == "compile-only")
-    watch_kernels(recorder, wants_cubins=mode != "run")
-    if mode == "compile-only":
+def skip_timing() -> None:
+    """A benchmark calls its function once, and a search stops at the second configuration that compiles."""
+
+    def bench_once(fn: Any, *arguments: Any, quantiles: Any = None, **keywords: Any) -> Any:
+        fn()
+        quantiles = arguments[4] if len(arguments) > 4 else quantiles
+        return [1.0] * len(quantiles) if quantiles and len(quantiles) > 1 else 1.0
+
+    def compile_two(search: Any) -> dict[int, Any]:
+        tuner, kernels = search._tuner, {}
+        for index, config in enumerate(tuner.configs):
+            try:
+                kernels[index] = tuner._compile(tuner._trace(config), config)
+            except Exception as error:
+                search._fail(index, error)
+            if len(kernels) == 2:
+                break
+        return kernels
+
+    package: Any = tilewright
+    search_class: Any = _tuner._Search
+    package.profiler.do_bench = package.profiler.bench.do_bench = bench_once
+    search_class._compile_all = compile_two
+    os.environ["TILELANG_AUTO_TUNING_DISABLE_CACHE"] = "1"  # Nobody else should get these results.
+    if torch := sys.modules.get("torch"):
+        vars(torch)["compile"] = lambda model=None, **options: (lambda func: func) if model is None else model
+
+
+def prepare(options: argparse.Namespace) -> None:
+    """Does once what every program would. It must not start the GPU's driver, which would be dead in a fork."""
+    folders = [os.path.abspath(folder) for folder in (options.folder, *options.path)]
+    inherited = [os.path.abspath(folder) for folder in os.environ.get("PYTHONPATH", "").split(os.pathsep) if folder]
+    os.environ.update(PYTHONPATH=os.pathsep.join(folders + inherited), PYTEST_DISABLE_PLUGIN_AUTOLOAD="1")
+    if options.check:
+        os.environ["TILEWRIGHT_CHECK"] = "1"
+    if options.cubin or options.compile_only:
+        os.environ["TILEWRIGHT_TARGET"] = "sm_90a"
+    tilewright.compat.install()
+    for name in ("numpy", "torch", "tilelang.language", "tilelang.testing"):
+        if importlib.util.find_spec(name):
+            importlib.import_module(name)
+    if options.quick or options.compile_only:
+        skip_timing()
+    sys.path[:1] = folders
+    sys.dont_write_bytecode = True
+
+
+def run(program: Path, log: Path, options: argparse.Namespace) -> int:
+    """The exit status. A failure that was recorded counts as 0."""
+    recorder = Recorder(log, ignores_checks=options.compile_only)
+    watch_kernels(recorder, wants_cubins=options.cubin or options.compile_only)
+    if options.compile_only:
         skip_launches()
         if not tilewright._core.devices():
             skip_large_references()
-    sys.argv, sys.path[0] = [program], str(Path(program).parent)
-    if Path(program).name.startswith("test_"):
-        status = pytest.main([program, "--quiet", "--tb=short", "-p", "no:cacheprovider"], [recorder])
+    sys.argv = [str(program)]
+    sys.path.insert(0, str(program.parent))
+    if program.name.startswith("test_"):
+        # The settings of whichever project the folder happens to lie in are not the program's.
+        settings = ["--config-file", os.devnull, "--rootdir", str(options.folder), "-p", "no:cacheprovider"]
+        status = pytest.main([str(program), "--quiet", "--tb=short", *settings], [recorder])
         return int(status) if status in (pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR) else 0
     try:
-        runpy.run_path(program, run_name="__main__")
+        runpy.run_path(str(program), run_name="__main__")
+    except SystemExit as request:
+        return 0 if request.code in (0, None) else 1
     except Exception as error:
         traceback.print_exc()
         recorder.record_error(error, "the script")
     return 0
-
-
-if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))

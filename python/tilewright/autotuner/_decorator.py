@@ -26,9 +26,11 @@ class _TunedFunction:
         self._ignored = ignored
         self._run_settings = {name: value for name, value in settings.items() if name in _RUN_SETTINGS}
         self._profile_settings = {name: value for name, value in settings.items() if name not in _RUN_SETTINGS}
-        self._kernels: dict[Hashable, JITKernel | None] = {}
+        self._tuner_cache: dict[Hashable, JITKernel | None] = {}
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if keywords.pop("__return_kernel", False):  # TileLang's other spelling of `compile`.
+            return self.compile(*arguments, **keywords)
         named = self._named(arguments, keywords)
         kernel = self._best_kernel(arguments, keywords, named)
         if kernel is None:
@@ -63,11 +65,11 @@ class _TunedFunction:
     ) -> JITKernel | None:
         """None if the caller chose a tuned argument, and so wants no tuning."""
         key = fingerprint({name: value for name, value in named.items() if name not in self._ignored})
-        if key not in self._kernels:
+        if key not in self._tuner_cache:
             configs = list(self.configs(*arguments, **keywords) if callable(self.configs) else self.configs)
             is_chosen = any(name in named for config in configs for name in config)
-            self._kernels[key] = None if is_chosen else self._tune(configs, arguments, keywords, named)
-        return self._kernels[key]
+            self._tuner_cache[key] = None if is_chosen else self._tune(configs, arguments, keywords, named)
+        return self._tuner_cache[key]
 
     def _tune(
         self, configs: list[Config], arguments: Sequence[Any], keywords: dict[str, Any], named: dict[str, Any]

@@ -9,7 +9,7 @@ import math
 import os
 import platform
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from rich.console import Console
@@ -142,9 +142,6 @@ class AutoTuner:
         kernel.update_tuner_result(latency, config, ref_latency)
         return AutotuneResult(kernel, config, latency, ref_latency, failures)
 
-    def _configurations(self) -> Iterator[tuple[int, dict[str, Any]]]:
-        return iter(enumerate(self.configs))
-
     def _trace(self, config: Config) -> PrimFunc:
         traced: PrimFunc | JITKernel = self.fn(**{k: value for k, value in config.items() if k != "pass_configs"})
         if isinstance(traced, JITKernel):
@@ -228,7 +225,7 @@ class _Search:
         """Tracing runs the program's Python, so it stays on this thread. The rest needs no GIL."""
         futures, kernels = {}, {}
         with compiler_pool() as pool:
-            for index, config in self._tuner._configurations():
+            for index, config in enumerate(self._tuner.configs):
                 try:
                     futures[index] = pool.submit(self._tuner._compile, self._tuner._trace(config), config)
                 except Exception as error:
