@@ -10,10 +10,12 @@ from __future__ import annotations
 import argparse
 import collections
 import contextlib
+import math
 import multiprocessing
 import os
 import queue
 import sys
+import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection
@@ -82,6 +84,7 @@ def _parse_arguments() -> argparse.Namespace:
         "--shrink", type=int, default=2, metavar="N", help="shrink N failures of each kind (default: 2)"
     )
     parser.add_argument("--timeout", type=float, default=120, help="seconds for one program in one place")
+    parser.add_argument("--minutes", type=float, default=math.inf, help="start no program after this long")
     parser.add_argument("--output", type=Path, default=Path("build/fuzz"), help="where failing programs are kept")
     arguments = parser.parse_args()
     if unknown := set(arguments.places.split(",")) - {SOURCE, *places}:
@@ -122,18 +125,23 @@ def main() -> int:
         if is_shown:
             print(f"---- {arguments.output / name}.py on {failure.place}: {failure.message}", flush=True)
 
-    def run(case: int | Path) -> None:
+    deadline = time.monotonic() + 60 * arguments.minutes
+
+    def run(case: int | Path) -> bool:
+        if time.monotonic() > deadline:
+            return False
         worker = workers.get()
         try:
             investigate(case, worker)
         finally:
             workers.put(worker)
+        return True
 
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        list(pool.map(run, cases))
+        count = sum(pool.map(run, cases))
     for (place, kind), names in sorted(kinds.items()):
         print(f"{len(names):5} on {place}: {kind} ({' '.join(names[:8])})")
-    print(f"{len(cases) - sum(map(len, kinds.values()))} of {len(cases)} programs agree on {arguments.places}")
+    print(f"{count - sum(map(len, kinds.values()))} of {count} programs agree on {arguments.places}")
     return int(bool(kinds))
 
 

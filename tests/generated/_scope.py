@@ -73,8 +73,10 @@ class Draft:
         self.dynamism = self.pick([0.0, 0.1, 0.4])
         # One in three is laid out as kernels for Hopper are: whole warp groups, each with 64 rows of a product.
         self.has_warp_groups = self.chance(0.35)
+        if self.has_warp_groups and self.chance(0.6):
+            self.oddity = 0.0
         usual = {32: 1, 64: 2, 96: 1, 128: 6, 192: 0.5, 256: 3, 384: 0.5, 1: 0.1, 48: self.oddity}
-        self.threads = self.weighted({128: 3, 256: 3, 384: 1} if self.has_warp_groups else usual)
+        self.threads = self.weighted({128: 3, 256: 3, 384: 2} if self.has_warp_groups else usual)
         self.extents = [self._extent() for _ in range(3)]
 
     def _extent(self) -> int:

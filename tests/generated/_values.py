@@ -46,7 +46,11 @@ def _window(scope: Scope, stem: str, shape: Shape, dtype: str, indices: list[Ind
             offset = draft.pick([1, 3, 8])
             start, size = _plus(start, offset), size + offset
         if extent > 1 and draft.chance(0.1 + draft.oddity / 2):
-            size -= draft.pick([8, 16]) if extent > 16 and draft.chance(0.6) else draft.between(1, extent - 1)
+            size -= (
+                draft.pick([8, 16])
+                if extent > 16 and not draft.chance(0.1 + draft.oddity)
+                else draft.between(1, extent - 1)
+            )
         axes.append((start, extent))
         extents.append(size)
     while len(indices) > 2:

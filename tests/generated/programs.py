@@ -102,7 +102,7 @@ def _product_loop(scope: Scope) -> None:
     if draft.chance(0.3):
         tiles.fill(scope, scope.allocate(total.shape[:1], "float32", space="fragment", is_wide=True))
     body = _open_loop(scope, pipelined=0.9)
-    if draft.chance(0.4):
+    if draft.chance(0.5):
         shape = (total.shape[0], draft.pick([16, 32, 64, 64]))
         scores = tiles.gemm(body, body.allocate(shape, "float32", space="fragment", is_wide=True))
         if draft.chance(0.5):
@@ -170,7 +170,7 @@ def generate(seed: int) -> str:
     threads = draft.threads
     grid = [Index("bx", draft.pick([1, 2, 2, 3]))] + [Index("by", 2)] * draft.chance(0.25)
     extents = [str(index.extent) for index in grid]
-    if draft.chance(0.5 if threads > 256 else 0.15):  # More blocks than the simulator has processors.
+    if draft.chance(0.8 if threads > 256 else 0.15):  # More blocks than the simulator has processors.
         grid[0] = Index("bx", 6 // len(grid))
         extents[0] = draft.counter(grid[0].extent)
     scope = Scope(draft, 0, threads, grid)
