@@ -46,8 +46,9 @@ def find_programs(folder: Path, include: list[str], exclude: list[str]) -> list[
         name = str(path.relative_to(folder))
         if path.name in ("conftest.py", "__init__.py", "setup.py") or any(fnmatch.fnmatch(name, x) for x in exclude):
             return False
-        is_included = not include or any(fnmatch.fnmatch(name, pattern) for pattern in include)
-        return is_included and re.search(rb"\btile(lang|wright)\b", path.read_bytes()) is not None
+        if include:
+            return any(fnmatch.fnmatch(name, pattern) for pattern in include)
+        return re.search(rb"\btile(lang|wright)\b", path.read_bytes()) is not None
 
     return sorted(filter(is_wanted, folder.rglob("*.py")))
 
@@ -148,7 +149,7 @@ def parse_options() -> argparse.Namespace:
         description=__doc__, epilog=legend, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("folder", type=lambda text: Path(text).resolve())
-    parser.add_argument("--include", action="append", default=[], metavar="GLOB", help="only files that match")
+    parser.add_argument("--include", action="append", default=[], metavar="GLOB", help="the files that match, and no others")
     parser.add_argument("--exclude", action="append", default=[], metavar="GLOB", help="no files that match")
     parser.add_argument("--path", action="append", default=[], help="another folder for the programs to import from")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="programs to run at once")
