@@ -75,6 +75,32 @@ def test_row_wise_kernels_move_16_bytes_at_a_time(name, target, monkeypatch):
     assert all(access.endswith((".v4.u32", ".v4.b32", ".v2.u64", ".v2.b64")) for access in accesses)
 
 
+@needs_nvrtc
+def test_small_tiles_leave_a_wide_product_its_registers(monkeypatch):
+    """Little shared memory invites many blocks to a processor, each with few registers at entry."""
+    assert "m64n128" in clean_ptx(
+        lambda: matmul.matmul.compile(4096, 4096, 4096, 64, 128, 32, 2), "sm_90a", monkeypatch
+    )
+
+
+@needs_nvrtc
+def test_a_lack_of_registers_is_the_programs_error():
+    @T.prim_func
+    def crowded(
+        a: T.Tensor((512, 16), "float16"), b: T.Tensor((16, 256), "float16"), c: T.Tensor((512, 256), "float16")
+    ):
+        with T.Kernel(1, threads=1024):
+            left, right = T.alloc_shared((512, 16), "float16"), T.alloc_shared((16, 256), "float16")
+            total = T.alloc_fragment((512, 256), "float32")
+            T.copy(a, left)
+            T.copy(b, right)
+            T.gemm(left, right, total, clear_accum=True, policy=T.GemmWarpPolicy.FullRow)
+            T.copy(total, c)
+
+    with pytest.raises(tilewright.CompileError, match=r"(?s)registers.*T\.Kernel.*hint"):
+        tilewright.compile(crowded, target="sm_90a").get_cubin()
+
+
 def test_source_is_the_same_each_time_and_keeps_the_users_names():
     def source():
         return tilewright.compile(matmul.matmul.get_tir(512, 512, 512), target="sm_90a").get_kernel_source()

@@ -77,6 +77,12 @@ std::vector<std::string> flags_for(const Source& source, const ir::Options& opti
   return flags;
 }
 
+// When allocation fails, ptxas may leave no more than its note on serialised wgmmas.
+bool lacks_registers(std::string_view log) {
+  const auto says = [&](std::string_view words) { return log.find(words) != std::string_view::npos; };
+  return says("(C7602)") || says("(C7512)") || says("Register allocation failed");
+}
+
 class Compilation {
  public:
   Compilation(const Source& source, const ir::Options& options, const std::vector<std::string>& flags) {
@@ -93,6 +99,14 @@ class Compilation {
     if (result == abi::nvrtc_invalid_option && !options.compile_flags.empty()) {
       throw ir::CompileError({}, "NVRTC does not take these compile_flags: {}", join(options.compile_flags, " "))
           .note("{}", message);
+    }
+    if (lacks_registers(message)) {
+      const auto kernel =
+          std::ranges::find_if(source.origins, [](const ir::Span& span) { return span.file != nullptr; });
+      throw ir::CompileError(kernel == source.origins.end() ? ir::Span{} : *kernel,
+                             "a thread needs more registers than it can have")
+          .note("the threads of a block share 65536 registers, and a product's accumulator cannot be spilled")
+          .hint("make the fragments smaller, or use fewer threads so that each has more");
     }
     if (source.has_foreign_code) {
       throw ir::CompileError({}, "the CUDA code that this program pastes or calls does not compile")

@@ -9,6 +9,7 @@
 #include "ir/traverse.h"
 #include "passes/effects.h"
 #include "support/integer.h"
+#include "targets/cuda/ops.h"
 #include "targets/cuda/passes/pass_list.h"
 #include "targets/cuda/passes/tiles.h"
 
@@ -59,6 +60,18 @@ int64_t registers_needed(const ir::Block& block) {
   return peak + peak / 8 + registers_for_scalars;
 }
 
+// ptxas refuses a wgmma that does not fit the limit at entry, even where setmaxnreg has raised that.
+int64_t least_at_entry(const ir::Block& block) {
+  constexpr int64_t beside_accumulator = 30;
+  int64_t least = 0;
+  ir::for_each_op(block, [&](const ir::Op& op) {
+    if (!op.is(ops::wgmma)) return;
+    least =
+        std::max(least, op.attributes.integer("n") * op.regions[2].buffer->element.bits() / 64 + beside_accumulator);
+  });
+  return least;
+}
+
 int64_t limit_at_entry(int64_t threads, int64_t blocks) {
   return std::min<int64_t>(round_down(registers_per_processor / round_up(threads * blocks, warp_group_size)), 255);
 }
@@ -96,7 +109,9 @@ void budget_registers(ir::Kernel& kernel, const ir::Program& program, Plan& plan
     return std::max(limit_at_entry(kernel.threads, blocks),
                     can_hand_over ? limit_after_handover(consumers, blocks, 24) : 0);
   };
-  while (blocks > 1 && best_limit() < needed) --blocks;
+  const int64_t least = least_at_entry(kernel.body);
+  const int64_t most_started = can_hand_over ? consumers + warp_group_size : kernel.threads;
+  while (blocks > 1 && (best_limit() < needed || limit_at_entry(most_started, blocks) < least)) --blocks;
   kernel.attributes.set("min_blocks_per_processor", blocks);
   const int64_t alone = limit_at_entry(kernel.threads, blocks);
   if (best_limit() == alone || alone >= needed + registers_for_scalars) return;
