@@ -26,7 +26,7 @@ __all__ = [
 ]  # fmt: skip
 
 # These are imported on first use, which keeps `import tilewright` quick.
-_LAZY_MODULES = {"autotuner", "carver", "compat", "contrib", "layout", "profiler", "testing"}
+_LAZY_MODULES = {"autotuner", "carver", "compat", "contrib", "layout", "ops", "profiler", "testing"}
 _LAZY_NAMES = {
     "autotune": "autotuner",
     "Profiler": "profiler",

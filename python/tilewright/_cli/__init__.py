@@ -12,7 +12,9 @@ from typing import NoReturn
 import tilewright
 from tilewright import _core
 
-_RUN_USAGE = "tilewright run [--check] [--target TARGET] [--no-stand-in] (SCRIPT | -m MODULE | -c CODE) [ARGUMENT ...]"
+_RUN_USAGE = (
+    "tilewright run [--check] [--ops] [--target TARGET] [--no-stand-in] (SCRIPT | -m MODULE | -c CODE) [ARGUMENT ...]"
+)
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -23,6 +25,7 @@ def _parser() -> argparse.ArgumentParser:
     summary = "run a Python program, with `tilelang` resolving to Tilewright"
     run = commands.add_parser("run", help=summary, description=summary, usage=_RUN_USAGE, allow_abbrev=False)
     run.add_argument("--check", action="store_true", help="run kernels on the simulator, and report races and hangs")
+    run.add_argument("--ops", action="store_true", help="resolve `tile_kernels` to Tilewright's operators too")
     run.add_argument("--target", help="the default target, such as sm_80")
     run.add_argument("--no-stand-in", action="store_true", help='with no GPU, do not let the host stand in for "cuda"')
 
@@ -60,7 +63,7 @@ def _run(options: argparse.Namespace, program: list[str]) -> NoReturn:
     if options.target:
         _core.resolve_target(options.target)
         os.environ["TILEWRIGHT_TARGET"] = options.target
-    tilewright.compat.install(stand_in=not options.no_stand_in)
+    tilewright.compat.install(stand_in=not options.no_stand_in, ops=options.ops)
     os.execv(sys.executable, [sys.executable, *program])
 
 

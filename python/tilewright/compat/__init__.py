@@ -9,13 +9,16 @@ from tilewright.compat import _aliases, _import_hook
 __all__ = ["install"]
 
 
-def install(*, stand_in: bool = True) -> None:
-    """Do for this process and its children what `tilewright run` does. A second call changes nothing.
+def install(*, stand_in: bool = True, ops: bool = False) -> None:
+    """Do for this process and its children what `tilewright run` does. A second call can only add `ops`.
 
     `tilelang` and the few `tvm` names that programs use resolve to Tilewright. With `stand_in`, and if there is
-    no GPU, torch's "cuda" device stands for the host.
+    no GPU, torch's "cuda" device stands for the host. With `ops`, `tile_kernels` resolves to `tilewright.ops`.
     """
-    if not _aliases.install():
+    if ops:
+        _aliases.install("tile_kernels")
+        os.environ["TILEWRIGHT_OPS"] = "1"
+    if not _aliases.install("tilelang", "tvm"):
         return
     os.environ.update(_child_environment(stand_in))
     if stand_in:

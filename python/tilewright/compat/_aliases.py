@@ -1,4 +1,4 @@
-"""Resolves `tilelang` and `tvm` to Tilewright's modules."""
+"""Resolves `tilelang`, `tvm` and `tile_kernels` to Tilewright's modules."""
 
 from __future__ import annotations
 
@@ -20,6 +20,10 @@ _TILELANG_VERSION = "0.1.15"
 
 # `tilelang.x.y` is `tilewright.x.y`, unless it or a module above it is here. TileLang has many paths to one name.
 _MOVED = {
+    "tile_kernels": "ops",
+    "tile_kernels.quant.common": "ops.quant",
+    "tile_kernels.quant.types": "ops.quant",
+    **{f"tile_kernels.torch.{name}": "ops.torch" for name in ("moe", "norm", "rope", "swiglu", "topk")},
     "tilelang": "",
     "tilelang.autotuner.capture": "autotuner",
     "tilelang.autotuner.param": "autotuner",
@@ -108,8 +112,11 @@ class _Alias(ModuleType):
 
 
 class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def __init__(self, packages: tuple[str, ...]) -> None:
+        self.packages = packages
+
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
-        if name.partition(".")[0] not in ("tilelang", "tvm"):
+        if name.partition(".")[0] not in self.packages:
             return None
         if _resolve(name) is None:
             raise ModuleNotFoundError(f"`{name}` is not among the modules that Tilewright provides", name=name)
@@ -129,12 +136,12 @@ class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         """An alias has no code of its own."""
 
 
-def install() -> bool:
+def install(*packages: str) -> bool:
     """False if this was done already."""
-    if any(isinstance(finder, _Finder) for finder in sys.meta_path):
+    if any(isinstance(finder, _Finder) and finder.packages == packages for finder in sys.meta_path):
         return False
-    for name in ("tilelang", "tvm"):
+    for name in packages:
         if name in sys.modules:
             raise ImportError(f"`{name}` is already imported, so call tilewright.compat.install() earlier", name=name)
-    sys.meta_path.insert(0, _Finder())
+    sys.meta_path.insert(0, _Finder(packages))
     return True

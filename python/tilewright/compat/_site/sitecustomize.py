@@ -14,7 +14,7 @@ import sys
 
 class _Trigger:
     def find_spec(self, name: str, path: object = None, target: object = None) -> importlib.machinery.ModuleSpec | None:
-        if name not in ("tilelang", "tvm", "torch"):
+        if name not in ("tilelang", "tvm", "tile_kernels", "torch"):
             return None
         # A new list, because the import that called us is still walking the old one.
         sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
@@ -22,7 +22,9 @@ class _Trigger:
             return None
         from tilewright import compat
 
-        compat.install(stand_in=os.environ.get("TILEWRIGHT_STAND_IN") != "0")
+        compat.install(
+            stand_in=os.environ.get("TILEWRIGHT_STAND_IN") != "0", ops=os.environ.get("TILEWRIGHT_OPS") == "1"
+        )
         return next(filter(None, (finder.find_spec(name, None) for finder in sys.meta_path)), None)
 
 

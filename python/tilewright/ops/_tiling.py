@@ -1,0 +1,104 @@
+"""How matrices are cut into tiles, for kernels that are limited by memory.
+
+A GPU reaches its memory limit when every thread has several 16-byte loads in flight, so a tile gives each thread
+16 to 64 elements, in runs of 8.
+"""
+
+from typing import Any, NamedTuple
+
+import tilewright.language as T
+from tilewright.ops.utils import align, ceil_div, next_power_of_two
+
+WARP = 32
+
+
+class Tiling(NamedTuple):
+    """Blocks are numbered along the rows of tiles, in one dimension, since only that one holds any token count."""
+
+    rows: int
+    columns: int
+    across: int
+    threads: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows, self.columns
+
+    def blocks(self, tokens: Any) -> Any:
+        return T.ceildiv(tokens, self.rows) * self.across
+
+    def corner(self, block: Any) -> tuple[Any, Any]:
+        return block // self.across * self.rows, block % self.across * self.columns
+
+
+def tile_matrix(hidden: int, unit: tuple[int, int] = (1, 1), elements: int = 4096, may_overhang: bool = True) -> Tiling:
+    """Tiles of about so many elements, made of whole units, and as wide as they can be with little overhang."""
+    unit_rows, unit_columns = unit
+    widest = min(1024, max(64, elements // unit_rows))
+
+    def suits(columns: int) -> bool:
+        overhang = -hidden % columns
+        return overhang == 0 or (may_overhang and (columns <= 32 or 8 * overhang <= hidden))
+
+    columns = unit_columns
+    while 2 * columns <= widest and suits(2 * columns):
+        columns *= 2
+    rows = unit_rows * next_power_of_two(max(1, elements // (unit_rows * columns)))
+    threads = min(512, max(128, next_power_of_two(rows * columns // 64)))
+    return Tiling(rows, columns, max(1, ceil_div(hidden, columns)), threads)
+
+
+class RowTiling(NamedTuple):
+    """Whole rows, each padded to `columns` and held by `lanes` neighbouring threads in runs of `run`."""
+
+    rows: int
+    columns: int
+    lanes: int
+    run: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.rows, self.columns
+
+    @property
+    def threads(self) -> int:
+        return self.rows * self.lanes
+
+    def layout(self) -> T.Fragment:
+        def place(i: Any, j: Any) -> tuple[Any, Any]:
+            runs = j // self.run
+            return i * self.lanes + runs % self.lanes, runs // self.lanes * self.run + j % self.run
+
+        return T.Fragment(self.shape, forward_fn=place)
+
+    def alongside(self, columns: int) -> "RowTiling":
+        """Other rows, of this length, in the same threads."""
+        return RowTiling(self.rows, align(columns, self.lanes), self.lanes, 1)
+
+
+def tile_rows(hidden: int, per_thread: int, run: int = 8, multiple: int = 1) -> RowTiling:
+    """Short rows stay within a warp, where reducing them needs no shared memory. `multiple` divides the padded row."""
+    wanted = max(1, ceil_div(hidden, per_thread), multiple // run)
+    lanes = next_power_of_two(wanted) if wanted <= 128 else min(1024, align(wanted, WARP))
+    return RowTiling(max(1, 128 // lanes), align(max(hidden, 1), lanes * run), lanes, run)
+
+
+@T.macro
+def alloc_rows(tiling: RowTiling, dtype: object) -> Any:
+    rows = T.alloc_fragment(tiling.shape, dtype)
+    T.annotate_layout({rows: tiling.layout()})
+    return rows
+
+
+def square_layout(shape: tuple[int, int], side: int) -> T.Fragment:
+    """One square to a thread, which can then be read along rows and written along columns with no exchange.
+
+    A warp holds 8 squares down and 4 across, so that it touches whole 32-byte sectors in either direction.
+    """
+    down = shape[0] // side
+
+    def place(i: Any, j: Any) -> tuple[Any, Any]:
+        row, column = i // side, j // side
+        return column % 4 + 4 * row + 4 * down * (column // 4), i % side * side + j % side
+
+    return T.Fragment(shape, forward_fn=place)

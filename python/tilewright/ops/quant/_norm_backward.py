@@ -1,0 +1,121 @@
+"""The gradients of RMSNorm.
+
+The weight's gradient is a sum over all tokens. Each of a fixed number of blocks sums its own rows in registers, and a
+second kernel adds those sums in a fixed order, so the result is the same on every run.
+"""
+
+from typing import Any
+
+import torch
+
+import tilewright.language as T
+from tilewright.ops import config
+from tilewright.ops._checks import FLOATS, check_integer, check_number, check_tensor, require
+from tilewright.ops._launch import kernel_factory, strided
+from tilewright.ops._tiling import RowTiling, alloc_rows, tile_rows
+from tilewright.ops.quant._norm_forward import LONGEST_ROW
+from tilewright.ops.utils import ceil_div
+
+_RESIDENT_THREADS = 1024  # On each processor, at 64 registers a thread.
+
+
+@T.macro
+def _sum_rows(partial: Any, total: Any, accumulates: bool) -> None:
+    rows, columns = 128, 32
+    with T.Kernel(T.ceildiv(total.shape[0], columns), threads=256) as block:
+        sums = T.alloc_fragment((rows, columns), T.float32)
+        result = T.alloc_fragment((columns,), T.float32)
+        T.clear(sums)
+        for step in T.serial(T.ceildiv(partial.shape[0], rows)):
+            for i, j in T.Parallel(rows, columns):
+                sums[i, j] += partial[step * rows + i, block * columns + j]
+        T.reduce_sum(sums, result, dim=0)
+        for j in T.Parallel(columns):
+            column = block * columns + j
+            total[column] = result[j] + T.float32(total[column]) if accumulates else result[j]
+
+
+@kernel_factory
+def _kernel(
+    hidden: int, tiling: RowTiling, dtype: torch.dtype, sum_dtype: torch.dtype | None, accumulates: bool, adds: bool
+) -> Any:
+    tokens, sums = T.dynamic("tokens, sums")
+    has_weight = sum_dtype is not None
+
+    @T.prim_func
+    def norm_backward(
+        x: strided("x", (tokens, hidden), dtype),
+        out_grad: strided("out_grad", (tokens, hidden), dtype),
+        weight: T.Tensor((hidden,), T.dtype(dtype)),
+        rstd: T.Tensor((tokens,), T.float32),
+        residual_out_grad: strided("residual_out_grad", (tokens, hidden), dtype),
+        x_grad: T.Tensor((tokens, hidden), T.dtype(dtype)),
+        partial: T.Tensor((sums, hidden), T.float32),
+        weight_grad: T.Tensor((hidden,), T.dtype(sum_dtype or dtype)),
+        out_scale: T.float32,
+        blocks: T.int32,
+    ) -> None:
+        with T.Kernel(blocks, threads=tiling.threads) as block:
+            inputs = alloc_rows(tiling, x.dtype)
+            incoming, addends = T.alloc_fragment(tiling.shape, x.dtype), T.alloc_fragment(tiling.shape, x.dtype)
+            normalized, weighted, products, totals = (T.alloc_fragment(tiling.shape, T.float32) for _ in range(4))
+            factors, means = T.alloc_fragment((tiling.rows,), T.float32), T.alloc_fragment((tiling.rows,), T.float32)
+            T.clear(totals)
+            for tile in T.serial(block, T.ceildiv(tokens, tiling.rows), blocks):
+                top = tile * tiling.rows
+                T.copy(x[top, 0], inputs)
+                T.copy(out_grad[top, 0], incoming)
+                T.copy(rstd[top], factors)
+                if adds:
+                    T.copy(residual_out_grad[top, 0], addends)
+                for i, j in T.Parallel(*tiling.shape):
+                    gradient = T.float32(incoming[i, j]) * out_scale
+                    normalized[i, j] = T.float32(inputs[i, j]) * factors[i]
+                    weighted[i, j] = gradient * T.float32(weight[j]) if has_weight else gradient
+                    products[i, j] = normalized[i, j] * weighted[i, j]
+                    totals[i, j] += normalized[i, j] * gradient
+                T.reduce_sum(products, means, dim=1)
+                for i in T.Parallel(tiling.rows):
+                    means[i] = means[i] / hidden
+                for i, j in T.Parallel(*tiling.shape):
+                    result = (weighted[i, j] - normalized[i, j] * means[i]) * factors[i]
+                    x_grad[top + i, j] = result + T.float32(addends[i, j]) if adds else result
+            if has_weight:
+                T.copy(totals, partial[block * tiling.rows, 0])
+        if has_weight:
+            _sum_rows(partial, weight_grad, accumulates)
+
+    return norm_backward
+
+
+def norm_backward(
+    out_grad: torch.Tensor,
+    x: torch.Tensor,
+    weight: torch.Tensor | None,
+    rstd: torch.Tensor,
+    residual_out_grad: torch.Tensor | None = None,
+    out_scale: float = 1.0,
+    weight_grad: torch.Tensor | None = None,
+) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """The gradients of `x` and `weight`, from the sum and the `rstd` that `norm_forward` returned.
+
+    `residual_out_grad` is added to the first. The second is added into `weight_grad`, if that is given.
+    """
+    tokens, hidden = check_tensor("x", x, (2,), FLOATS)
+    tiling = tile_rows(check_integer("x.shape[-1]", hidden, 1, LONGEST_ROW), 16)
+    blocks = ceil_div(tokens, tiling.rows)
+    accumulates = weight_grad is not None
+    if accumulates:
+        require(weight is not None, "`weight_grad` needs a `weight`")
+        check_tensor("weight_grad", weight_grad, dtypes=FLOATS)
+    partial = sum_dtype = None
+    if weight is not None:
+        blocks = min(blocks, config.get_num_sms() * (_RESIDENT_THREADS // tiling.threads))
+        partial = x.new_empty((blocks * tiling.rows, hidden), dtype=torch.float32)
+        weight_grad = x.new_empty((hidden,)) if weight_grad is None else weight_grad
+        sum_dtype = weight_grad.dtype
+    x_grad = x.new_empty((tokens, hidden))
+    kernel = _kernel(hidden, tiling, x.dtype, sum_dtype, accumulates, residual_out_grad is not None)
+    scale = check_number("out_scale", out_scale)
+    kernel(x, out_grad, weight, rstd, residual_out_grad, x_grad, partial, weight_grad, scale, blocks)
+    return x_grad, weight_grad

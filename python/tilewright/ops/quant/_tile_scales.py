@@ -1,0 +1,90 @@
+"""The steps of quantising a tile, which every scaled cast shares, fused or not."""
+
+from typing import Any
+
+import torch
+
+import tilewright.language as T
+from tilewright.ops.quant._scaling import EXPONENTS_PER_WORD, PACKED, Scaling
+
+_MANTISSA_BITS = 23
+_BIAS = 127
+
+
+def exponent_of(value: Any) -> Any:
+    """The biased exponent of a float32 that is not negative."""
+    return T.reinterpret(value, T.int32) >> _MANTISSA_BITS
+
+
+def from_exponent(exponent: Any) -> Any:
+    return T.reinterpret(T.int32(exponent) << _MANTISSA_BITS, T.float32)
+
+
+def _index(scaling: Scaling, down: Any, across: Any) -> tuple[Any, ...]:
+    if scaling.scale_dtype != PACKED:
+        return down, across
+    if scaling.block[1] == 1:
+        return down // EXPONENTS_PER_WORD, across, down % EXPONENTS_PER_WORD
+    return down, across // EXPONENTS_PER_WORD, across % EXPONENTS_PER_WORD
+
+
+def scale_at(scales: Any, scaling: Scaling, row: Any, column: Any) -> Any:
+    """The scale of one element of the data, as a float32."""
+    stored = scales[_index(scaling, row // scaling.block[0], column // scaling.block[1])]
+    return from_exponent(stored) if scaling.scale_dtype == PACKED else T.float32(stored)
+
+
+@T.macro
+def block_maxima(tile: Any, block: tuple[int, int]) -> Any:
+    """The largest magnitude in each block of a fragment. NaN is passed over."""
+    rows, columns = tile.shape
+    shape = (rows // block[0], columns // block[1])
+    partial = T.alloc_reducer(shape, T.float32, op="max")
+    maxima = T.alloc_fragment(shape, T.float32)
+    T.reducer_init(partial)
+    for i, j in T.Parallel(rows, columns):
+        T.reducer_update(partial[i // block[0], j // block[1]], T.abs(T.float32(tile[i, j])))
+    T.finalize_reducer(partial, maxima)
+    return maxima
+
+
+@T.macro
+def choose_scales(tile: Any, scaling: Scaling, floor: Any) -> tuple[Any, Any]:
+    """For each block of a fragment, its scale and the factor that brings its values into the format's range."""
+    maxima = block_maxima(tile, scaling.block)
+    scales = T.alloc_fragment(maxima.shape, T.float32)
+    factors = T.alloc_fragment(maxima.shape, T.float32)
+    for i, j in T.Parallel(*maxima.shape):
+        peak = T.max(maxima[i, j], floor)
+        exact = peak / scaling.largest
+        if scaling.is_rounded:
+            exponent = (T.reinterpret(exact, T.int32) + ((1 << _MANTISSA_BITS) - 1)) >> _MANTISSA_BITS
+            scale, factor = from_exponent(exponent), from_exponent(T.max(2 * _BIAS - exponent, 0))
+        elif scaling.scale_dtype == torch.float8_e4m3fn:
+            scale = T.float32(T.cast(exact, T.float8_e4m3fn))
+            factor = 1.0 / scale
+        else:
+            scale, factor = exact, scaling.largest / peak
+        scales[i, j] = scale
+        factors[i, j] = T.Select(scale == 0.0, 0.0, factor)
+    return scales, factors
+
+
+@T.macro
+def store_scales(scales: Any, out: Any, scaling: Scaling, top: Any, left: Any, batch: tuple[Any, ...] = ()) -> None:
+    """`top` and `left` are the tile's corner in the data."""
+    for i, j in T.Parallel(*scales.shape):
+        index = (*batch, *_index(scaling, top // scaling.block[0] + i, left // scaling.block[1] + j))
+        out[index] = exponent_of(scales[i, j]) if scaling.scale_dtype == PACKED else scales[i, j]
+
+
+@T.macro
+def store_quantized(
+    tile: Any, out: Any, out_sf: Any, scaling: Scaling, floor: Any, top: Any, left: Any, batch: tuple[Any, ...] = ()
+) -> Any:
+    """Quantise a fragment into its place in a pair of tensors. Returns its scales."""
+    scales, factors = choose_scales(tile, scaling, floor)
+    for i, j in T.Parallel(*tile.shape):
+        out[(*batch, top + i, left + j)] = tile[i, j] * factors[i // scaling.block[0], j // scaling.block[1]]
+    store_scales(scales, out_sf, scaling, top, left, batch)
+    return scales

@@ -1,0 +1,126 @@
+"""Rotary position embedding."""
+
+import math
+from typing import Any, NamedTuple
+
+import torch
+
+import tilewright.language as T
+from tilewright.ops._checks import FLOATS, INDICES, OperatorError, check_integer, check_tensor, require
+from tilewright.ops._launch import kernel_factory, strided
+from tilewright.ops.utils import ceil_div, next_power_of_two
+
+__all__ = ["apply_rotary"]
+
+_TILE = 4096
+_WIDEST_HEAD = 4096
+
+
+class _Variant(NamedTuple):
+    dtype: torch.dtype
+    position_dtype: torch.dtype | None
+    is_batched: bool
+    query_heads: int
+    key_heads: int
+    width: int
+    is_interleaved: bool
+    is_conjugate: bool
+
+
+@T.macro
+def _rotate(x: Any, corner: tuple[Any, ...], shape: tuple[int, int], cache: Any, rows: Any, variant: _Variant) -> None:
+    """Rotates (tokens, heads) from the corner on. `rows(i)` is the row of the cache for token `i` of the tile."""
+    (tokens, heads), half = shape, variant.width // 2
+    cosines, sines = T.alloc_fragment((tokens, half), T.float32), T.alloc_fragment((tokens, half), T.float32)
+    if variant.is_interleaved:
+        firsts = seconds = T.alloc_fragment((tokens, heads, 2 * half), x.dtype)
+        parts = [(firsts, 0)]
+    else:
+        firsts, seconds = (T.alloc_fragment((tokens, heads, half), x.dtype) for _ in range(2))
+        parts = [(firsts, 0), (seconds, half)]
+    for part, start in parts:
+        T.copy(x[(*corner, start)], part)
+    for i, j in T.Parallel(tokens, half):
+        cosines[i, j] = cache[rows(i), j]
+        sines[i, j] = -cache[rows(i), half + j] if variant.is_conjugate else cache[rows(i), half + j]
+    for i, head, j in T.Parallel(tokens, heads, half):
+        first, second = (2 * j, 2 * j + 1) if variant.is_interleaved else (j, j)
+        a, b = T.float32(firsts[i, head, first]), T.float32(seconds[i, head, second])
+        # Products are rounded before they are added, so that every target gives the same bits.
+        firsts[i, head, first] = T.ieee_mul(a, cosines[i, j]) - T.ieee_mul(b, sines[i, j])
+        seconds[i, head, second] = T.ieee_mul(a, sines[i, j]) + T.ieee_mul(b, cosines[i, j])
+    for part, start in parts:
+        T.copy(part, x[(*corner, start)])
+
+
+@kernel_factory
+def _kernel(variant: _Variant) -> Any:
+    batches, tokens, cached = T.dynamic("batches, tokens, cached")
+    leading = (batches, tokens) if variant.is_batched else (tokens,)
+    width, most_heads = variant.width, max(variant.query_heads, variant.key_heads, 1)
+    per_tile = next_power_of_two(ceil_div(_TILE, width))
+    parts = ceil_div(most_heads, per_tile)
+    rows = max(1, per_tile // next_power_of_two(most_heads))
+
+    @T.prim_func
+    def apply_rotary(
+        query: strided("query", (*leading, variant.query_heads, width), variant.dtype),
+        key: strided("key", (*leading, variant.key_heads, width), variant.dtype),
+        cos_sin_cache: strided("cos_sin_cache", (cached, width), T.float32),
+        positions: strided("positions", leading, variant.position_dtype or T.int32),
+        seqlen_offset: T.int32,
+    ) -> None:
+        tiles = T.ceildiv(tokens, rows)
+        with T.Kernel((tiles * batches if variant.is_batched else tiles) * parts, threads=128) as block:
+            T.annotate_safe_value({cos_sin_cache: math.nan})
+            tile, part = block // parts, block % parts
+            batch = (tile // tiles,) if variant.is_batched else ()
+            top = (tile % tiles if variant.is_batched else tile) * rows
+
+            def cache_row(i: Any) -> Any:
+                return seqlen_offset + (positions[(*batch, top + i)] if variant.position_dtype else top + i)
+
+            for x, count in ((query, variant.query_heads), (key, variant.key_heads)):
+                heads = ceil_div(count, parts)
+                if heads:
+                    _rotate(x, (*batch, top, part * heads), (rows, heads), cos_sin_cache, cache_row, variant)
+
+    return apply_rotary
+
+
+def apply_rotary(
+    query: torch.Tensor,
+    cos_sin_cache: torch.Tensor,
+    key: torch.Tensor | None = None,
+    positions: torch.Tensor | None = None,
+    interleaved: bool = False,
+    conjugate: bool = False,
+    seqlen_offset: int = 0,
+) -> None:
+    """Rotate `query` and `key` in place: a pair `(a, b)` becomes `(a cos - b sin, a sin + b cos)`.
+
+    Args:
+        query: (tokens, heads, d) or (batch, tokens, heads, d). Only the last dimension has to be dense.
+        cos_sin_cache: float32 (rows, d). A row is d / 2 cosines and then d / 2 sines.
+        key: Like `query`, with any number of heads.
+        positions: int32 or int64, each token's row of the cache. By default it is the token's index. A token whose
+            row is outside the cache becomes NaN.
+        interleaved: Pairs are (2i, 2i + 1) rather than (i, i + d / 2).
+        conjugate: Rotate the other way.
+        seqlen_offset: Added to every position.
+    """
+    shape = check_tensor("query", query, (3, 4), FLOATS)
+    cached, _ = check_tensor("cos_sin_cache", cos_sin_cache, (2,))
+    tokens, heads, width = shape[-3:]
+    require(width % 2 == 0, "the last dimension of `query` must be even")
+    check_integer("query.shape[-1]", width, 2, _WIDEST_HEAD)
+    offset = check_integer("seqlen_offset", seqlen_offset, 0 if positions is None else -(2**31))
+    if positions is not None:
+        check_tensor("positions", positions, dtypes=INDICES)
+    elif offset + tokens > cached:
+        raise OperatorError(f"`cos_sin_cache` has {cached} rows, but the tokens need {offset + tokens}")
+    key_heads = 0 if key is None else check_tensor("key", key, (len(shape),))[-2]
+    position_dtype = None if positions is None else positions.dtype
+    flags = bool(interleaved), bool(conjugate)
+    variant = _Variant(query.dtype, position_dtype, len(shape) == 4, heads, key_heads, width, *flags)
+    _kernel(variant)(query, key, cos_sin_cache, positions, offset)
