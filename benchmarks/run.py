@@ -2,7 +2,7 @@
 
     python benchmarks/run.py                         the default cases
     python benchmarks/run.py "gemm 8192" causal      the cases whose names hold all the words of any one filter
-    python benchmarks/run.py compile launch          cold compile times, and the host's cost of a call
+    python benchmarks/run.py compile cached launch   cold compiles, cached kernels in a new process, the cost of a call
 
 Times are medians of CUDA-graph replays over inputs rotated through 200 MB, each a short burst after a rest.
 The numbers after a compiler's name are the tile settings of cases.py. The exit status is 1 if anything failed.
@@ -37,6 +37,8 @@ def describe(row: Row) -> str:
     text = f"{row['microseconds']:9.1f} us"
     if "speed" in row:
         text += f" {row['speed']:7.0f} {row['unit']:8}" + (f"{row['ratio']:6.3f}x" if row["ratio"] else "")
+    if "ratio_to_static" in row:
+        text += f"  {row['ratio_to_static']:.3f} of static"
     if "registers" in row:
         text += f"  {row['registers']} registers" + f", {row['stack_bytes']} bytes of stack" * (row["stack_bytes"] > 0)
         text += "".join(f", {note[:5]}" for note in row["notes"])
@@ -55,7 +57,7 @@ class Supervisor:
     def record(self, row: Row) -> None:
         if not self.rows or self.rows[-1]["case"] != row["case"]:
             print(f"\n{row['case']}")
-        print(f"  {row['contender']:34}{describe(row)}", flush=True)
+        print(f"  {row['contender']:38}{describe(row)}", flush=True)
         self.rows.append(row)
         self.finished.add((row["case"], row["contender"]))
         if self.options.json:
@@ -106,7 +108,7 @@ class Supervisor:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("filters", nargs="*", metavar="FILTER")
-    parser.add_argument("--all", action="store_true", help="also float16, small, skinny and dynamic shapes")
+    parser.add_argument("--all", action="store_true", help="also float16, small shapes, int4, backward and MLA")
     parser.add_argument("--peers", nargs="+", default=[], choices=["torch.compile", "triton", "tilelang"])
     parser.add_argument("--settings", type=int, metavar="N", help="try only each case's first N tile settings")
     parser.add_argument("--rounds", type=int, default=7, help="samples of each contender")
@@ -116,11 +118,12 @@ def main() -> int:
     options = parser.parse_args()
     if options.rounds < 1:
         parser.error("--rounds must be at least 1")
-    options.timeout = options.timeout or (120 if options.peers or options.dry_run else 15)
+    options.timeout = options.timeout or (120 if options.peers or options.dry_run else 30)
 
     supervisor = Supervisor(options)
     with tempfile.TemporaryDirectory() as cache:
-        os.environ["TILEWRIGHT_CACHE_DIR"] = cache
+        # NVRTC has a cache of its own, which would make a cold compile warm.
+        os.environ |= {"TILEWRIGHT_CACHE_DIR": cache, "CUDA_CACHE_DISABLE": "1"}
         supervisor.run()
     if not supervisor.rows:
         parser.error("no case matches")

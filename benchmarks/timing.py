@@ -40,7 +40,7 @@ def make_timer(function: Callable[..., object], sets: list[Inputs], turns: int) 
     with torch.cuda.graph(graph):
         work()
 
-    def replay() -> float:
+    def replay(_keeps_alive: object = sets) -> float:  # A graph holds only the addresses of its inputs.
         start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
         graph.replay()  # Wakes the GPU, and hides the launch of the timed replay.
         start.record()

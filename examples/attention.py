@@ -64,9 +64,13 @@ def attention(batch, heads, length, dim, causal, tile_q=128, tile_k=128, stages=
     return kernel
 
 
-if __name__ == "__main__":
+def check(run=lambda kernel, *arrays: kernel(*arrays)):
     q, k, v = np.random.default_rng(0).standard_normal((3, 1, 2, 200, 64)).astype(np.float16)
     weights = np.tril(np.exp(q.astype(np.float32) @ k.swapaxes(2, 3) / 8))
     expected = weights @ v / weights.sum(axis=3, keepdims=True)
-    np.testing.assert_allclose(attention(1, 2, 200, 64, causal=True)(q, k, v), expected, rtol=2**-10, atol=2e-3)
+    np.testing.assert_allclose(run(attention(1, 2, 200, 64, causal=True), q, k, v), expected, rtol=2**-10, atol=2e-3)
+
+
+if __name__ == "__main__":
+    check()
     print("The result matches NumPy's.")

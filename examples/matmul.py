@@ -30,8 +30,12 @@ def matmul(m, n, k, tile_m=128, tile_n=128, tile_k=64, stages=3, threads=128, dt
     return kernel
 
 
-if __name__ == "__main__":
+def check(run=lambda kernel, *arrays: kernel(*arrays)):
     a, b = np.random.default_rng(0).standard_normal((2, 300, 300)).astype(np.float16)
-    product = matmul(300, 300, 300)(a, b)
+    product = run(matmul(300, 300, 300), a, b)
     np.testing.assert_allclose(product, a.astype(np.float32) @ b.astype(np.float32), rtol=2**-10, atol=1e-3)
+
+
+if __name__ == "__main__":
+    check()
     print("The product matches NumPy's.")

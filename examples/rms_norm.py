@@ -27,9 +27,13 @@ def rms_norm(x, gain, dtype=T.bfloat16, eps=1e-6, threads=256):
     return y
 
 
-if __name__ == "__main__":
+def check(run=lambda kernel, *arrays, **keywords: kernel(*arrays, **keywords)):
     x = np.random.default_rng(0).standard_normal((5, 1000), np.float32)
     gain = np.linspace(1, 2, 1000, dtype=np.float32)
     expected = x / np.sqrt(np.mean(x * x, axis=1, keepdims=True) + 1e-6) * gain
-    np.testing.assert_allclose(rms_norm(x, gain, dtype=T.float32), expected, rtol=1e-5)
+    np.testing.assert_allclose(run(rms_norm, x, gain, dtype=T.float32), expected, rtol=1e-5)
+
+
+if __name__ == "__main__":
+    check()
     print("The result matches NumPy's.")

@@ -27,8 +27,12 @@ def softmax(x, dtype=T.bfloat16, threads=256):
     return y
 
 
-if __name__ == "__main__":
+def check(run=lambda kernel, *arrays, **keywords: kernel(*arrays, **keywords)):
     x = np.random.default_rng(0).standard_normal((5, 1000), np.float32)
     expected = np.exp(x) / np.exp(x).sum(axis=1, keepdims=True)
-    np.testing.assert_allclose(softmax(x, dtype=T.float32), expected, rtol=1e-5)
+    np.testing.assert_allclose(run(softmax, x, dtype=T.float32), expected, rtol=1e-5)
+
+
+if __name__ == "__main__":
+    check()
     print("The result matches NumPy's.")
