@@ -33,6 +33,7 @@ std::vector<passes::Pass> pipeline(Plan& plan) {
       own("expand_tile_statements", expand_tile_statements),
       own("place_fragments", place_fragments),                    // Before products claim their operands.
       own("select_gemms", select_gemms),
+      own("extract_tile_stores", extract_tile_stores),
       own("stage_accumulator_stores", stage_accumulator_stores),
       own("fold_clears", fold_clears),
       own("choose_storage", choose_storage),                      // TMA's boxes follow from it.
@@ -71,6 +72,28 @@ std::vector<passes::Pass> pipeline(Plan& plan) {
   // clang-format on
 }
 
+// What `Options::disabled` may name.
+constexpr std::array optimizations{"async_copies",
+                                   "block_order",
+                                   "deferred_joins",
+                                   "deferred_scales",
+                                   "dependent_launch",
+                                   "edge_masks",
+                                   "folded_clears",
+                                   "late_waits",
+                                   "matrix_moves",
+                                   "persistence",
+                                   "pipelining",
+                                   "register_handover",
+                                   "repeated_pipelined_loads",
+                                   "rotation",
+                                   "staged_stores",
+                                   "tma",
+                                   "tma_stores",
+                                   "warp_specialization",
+                                   "warp_stores",
+                                   "wgmma"};
+
 // Optimisations that cost shared memory, in the order in which they are given up for lack of it.
 constexpr std::array expendable{"persistence", "staged_stores", "warp_specialization", "repeated_pipelined_loads"};
 
@@ -103,6 +126,11 @@ ir::Kernel lower_kernel(const ir::Kernel& source, ir::Program& program, const Ta
 
 ir::Program lower(ir::Program program, const Target& target, Variant variant, const passes::Observer& observer,
                   std::vector<Plan>* plans) {
+  for (const std::string& name : program.options.disabled) {
+    if (std::ranges::count(optimizations, name) > 0) continue;
+    throw ir::CompileError(program.span, "there is no optimisation called `{}`", name)
+        .hint("they are {}", join(optimizations));
+  }
   if (variant == Variant::aligned) {
     program.tensor_alignment = layout::chunk_bytes;
     program.requirements = alignment_requirements(program);

@@ -56,19 +56,13 @@ class Mask {
       const auto axis = std::ranges::find(loop_.results, term.atom.get(), &ir::Expr::get) - loop_.results.begin();
       if (axis < std::ssize(loop_.results)) {
         if (term.coefficient > 0) corner[term.atom] = loop_.operands[axis] - 1;
-      } else if (is_defined_in_loop(term.atom)) {
+      } else if (is_defined_within(term.atom, loop_)) {
         return std::nullopt;
       }
       fades = fades || (term.atom.get() == trip_.get() && term.coefficient > 0);
     }
     const ir::Expr test = ir::substitute(condition, corner);
     return outcome ? test : !test;
-  }
-
-  bool is_defined_in_loop(const ir::Expr& value) const {
-    return ir::any_op_within(loop_, [&](const ir::Op& op) {
-      return std::ranges::any_of(op.results, [&](const ir::Expr& result) { return ir::uses(value, result); });
-    });
   }
 
   const ir::Op& loop_;

@@ -5,8 +5,7 @@
 //                                     all_reduce partial
 //                                     parallel i:    total[i] = partial[i]
 //
-// Copies between global and shared memory stay, since they may yet go to TMA. So do products, and
-// the copies that may be their epilogues.
+// Copies between global and shared memory stay, since they may yet go to TMA. So do products.
 #include "ir/combiner.h"
 #include "ir/traverse.h"
 #include "support/integer.h"
@@ -256,12 +255,6 @@ bool may_use_tma(const ir::Op& copy) {
   return crosses && from->element == to->element;
 }
 
-bool may_be_epilogue(const ir::Op& copy) {
-  const ir::Buffer& from = copy.regions[0].buffer;
-  return from->space == ir::Space::fragment && from->shape.size() == 2 &&
-         copy.regions[1].buffer->space == ir::Space::global;
-}
-
 // A copy within one buffer reads everything before it writes anything.
 ir::Block expand_copy(const ir::Op& copy) {
   const ir::Region& source = copy.regions[0];
@@ -297,7 +290,7 @@ ir::Block bind_loaded_bounds(ir::Op& op) {
 }
 
 ir::Block expand(const ir::Op& op, const Place& place, const ir::Expr& thread) {
-  if (op.is(ir::ops::copy)) return may_use_tma(op) || may_be_epilogue(op) ? only(op) : expand_copy(op);
+  if (op.is(ir::ops::copy)) return may_use_tma(op) ? only(op) : expand_copy(op);
   if (op.is(ir::ops::fill)) return fill_loop(op.regions[0], op.operands[0], op.span);
   if (op.is(ir::ops::scan)) return Scan(op, thread, place.team).expand();
   if (op.is(ir::ops::reducer_finish)) return finish_reducer(op);

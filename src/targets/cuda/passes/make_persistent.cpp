@@ -1,12 +1,16 @@
 // Launches one block per processor, and lets each loop over the source's blocks.
 //
-// A block that needs most of a processor's shared memory has it alone, so nothing hides its start and
-// its epilogue. In a loop, the producer fills the ring for the next tile during this one's epilogue.
-// Blocks are independent and start with undefined storage, so running several in turn is the same.
-// Tiles are dealt out in a fixed order, which suits only tiles that all take about as long.
+// A block that needs most of a processor's shared memory or registers has it alone, so nothing hides
+// its start and its epilogue. In a loop, the producer fills the rings for the next tile during this
+// one's epilogue. Blocks are independent and start with undefined storage, so running several in turn
+// is the same.
+//
+// Tiles are dealt out in a fixed order, so they must all take about as long. Where the work grows along
+// the grid's columns, as in causal attention, each column is paired with its mirror image to even it out.
 #include <algorithm>
 
 #include "ir/traverse.h"
+#include "passes/effects.h"
 #include "targets/cuda/passes/pass_list.h"
 #include "targets/cuda/passes/tiles.h"
 #include "targets/cuda/passes/walk.h"
@@ -16,29 +20,83 @@ namespace {
 
 constexpr int64_t fewest_processors = 100;  // Of the cards that have wgmma.
 
-bool suits_persistence(ir::Kernel& kernel, const ir::Program& program, const Plan& plan) {
-  std::map<ir::Buffer, int64_t, ir::BufferOrder> ring_bytes;
-  bool is_even = true;
+struct Survey {
+  int64_t ring_bytes = 0;    // Of the tiles that pipelined loops load.
+  int64_t single_bytes = 0;  // Of those loaded once a block.
+  int64_t other_bytes = 0;
+  int64_t registers = 0;  // Of the products' operands.
+  bool varies_by_column = false;
+  bool varies_otherwise = false;
+};
+
+Survey survey(ir::Kernel& kernel, const ir::Program& program, const Plan& plan) {
+  Survey found;
+  std::map<ir::Buffer, int64_t, ir::BufferOrder> stages;
+  passes::BufferSet operands;
   walk(kernel.body, Place(kernel, program), [&](ir::Op& op, const Place& place) {
-    const bool steers = op.is(ir::ops::loop) || (op.is(ir::ops::branch) && !op.attributes.flag("confines_mask"));
-    if (steers && ir::any_op_within(op, [](const ir::Op& inner) { return inner.is(planned::group_gemm); })) {
-      is_even = is_even && is_known_at_launch(place.facts.expand(op.operands[0]), program);
+    if ((op.is(ir::ops::loop) || op.is(ir::ops::branch)) &&
+        ir::any_op_within(op, [](const ir::Op& inner) { return inner.is(planned::group_gemm); })) {
+      const ir::Expr control = place.facts.expand(op.operands[0]);
+      const bool is_by_column =
+          op.is(ir::ops::loop) && is_known_at_launch(ir::substitute(control, {{kernel.block_index[0], 0}}), program);
+      if (!is_known_at_launch(control, program))
+        (is_by_column ? found.varies_by_column : found.varies_otherwise) = true;
     }
-    const ir::Op* loop = place.innermost(ir::ops::loop);
-    if (!op.is(ir::ops::copy) || op.regions[1].buffer->space != ir::Space::shared || loop == nullptr) return;
-    ring_bytes[op.regions[1].buffer] = ir::byte_count(op.regions[1].buffer) * loop->attributes.integer("stages");
+    for (const ir::Region& region : op.regions) {
+      if (op.is(planned::group_gemm) && region.buffer->space == ir::Space::fragment) operands.insert(region.buffer);
+    }
+    if (op.is(ir::ops::copy) && op.regions[1].buffer->space == ir::Space::shared) {
+      const ir::Op* loop = place.innermost(ir::ops::loop);
+      stages[ir::storage_of(op.regions[1].buffer)] = loop == nullptr ? 0 : loop->attributes.integer("stages");
+    }
   });
-  int64_t bytes = 0;
-  for (const auto& [tile, size] : ring_bytes) bytes += size;
-  const bool is_alone =
-      2 * bytes > plan.target.shared_capacity() || (bytes > 0 && kernel.threads > 2 * warp_group_size);
-  const auto is_plain = [](const ir::Op& op) {
-    constexpr std::array harmless{&ir::ops::assume,    &ir::ops::atomic,      &ir::ops::sync_threads,
-                                  &ir::ops::sync_warp, &ir::ops::fence_async, &ir::ops::bulk_store_wait};
-    return op.info->is_pure || op.attributes.flag("expected") || std::ranges::count(harmless, op.info) > 0;
-  };
-  return is_even && is_alone && contains(kernel.body, planned::group_gemm) &&
-         !ir::any_op(kernel.body, [&](const ir::Op& op) { return !is_plain(op); });
+  for (const ir::Buffer& tile : kernel.buffers) {
+    if (tile->space != ir::Space::shared || tile->base) continue;
+    const auto loaded = stages.find(tile);
+    if (loaded == stages.end()) {
+      found.other_bytes += ir::byte_count(tile);
+    } else {
+      (loaded->second > 0 ? found.ring_bytes : found.single_bytes) +=
+          ir::byte_count(tile) * std::max<int64_t>(loaded->second, 1);
+    }
+  }
+  for (const ir::Buffer& fragment : operands)
+    found.registers += plan.layouts.at(fragment).register_count() * fragment->element.bits() / 32;
+  return found;
+}
+
+bool runs_alone(const Survey& found, const ir::Kernel& kernel, const Plan& plan) {
+  constexpr int64_t half_the_registers = 32768;
+  constexpr int64_t registers_for_scalars = 32;
+  return 2 * (found.ring_bytes + found.single_bytes) > plan.target.shared_capacity() ||
+         (found.registers + registers_for_scalars) * kernel.threads > half_the_registers;
+}
+
+// Nothing in it waits for other blocks, leaves early or manages its own barriers.
+bool can_repeat(const ir::Block& body) {
+  constexpr std::array harmless{&ir::ops::assume,    &ir::ops::atomic,      &ir::ops::sync_threads,
+                                &ir::ops::sync_warp, &ir::ops::fence_async, &ir::ops::bulk_store_wait};
+  return !ir::any_op(body, [&](const ir::Op& op) {
+    return !op.info->is_pure && !op.attributes.flag("expected") && std::ranges::count(harmless, op.info) == 0;
+  });
+}
+
+// Stores from the compiler's own staging need to finish only before the block exits.
+ir::Block take_final_waits(ir::Block& body) {
+  ir::Block waits;
+  for (; body.back().is(ir::ops::bulk_store_wait) && !body.back().regions.empty(); body.pop_back())
+    waits.push_back(std::move(body.back()));
+  return waits;
+}
+
+// Runs `body` for a column and its mirror image, or once if they are the same.
+ir::Block with_mirror(const ir::Expr& column, const ir::Expr& pair, const ir::Expr& columns, ir::Block body,
+                      const ir::Span& span) {
+  const ir::Expr side = ir::variable("side");
+  ir::Block block;
+  define_index(column, ir::select(ir::equal(side, 0), pair, columns - 1 - pair), columns, block, span);
+  ir::append(block, std::move(body));
+  return only(ir::make_loop(side, ir::minimum(columns - 2 * pair, 2), std::move(block), "serial", span));
 }
 
 }  // namespace
@@ -46,20 +104,30 @@ bool suits_persistence(ir::Kernel& kernel, const ir::Program& program, const Pla
 void make_persistent(ir::Kernel& kernel, const ir::Program& program, Plan& plan) {
   if (!program.options.allows("persistence") || !program.options.allows("warp_specialization") ||
       !program.options.allows("tma") || program.tensor_alignment < layout::chunk_bytes ||
-      kernel.cluster != std::array<int64_t, 3>{1, 1, 1}) {
+      kernel.cluster != std::array<int64_t, 3>{1, 1, 1} || !can_repeat(kernel.body)) {
     return;
   }
-  Indices extents;
-  ir::Expr total = 1;
-  for (const ir::Expr& extent : kernel.grid)
-    total = total * extents.emplace_back(ir::maximum(ir::cast(ir::Scalar::int32, extent), 0));
-  if (ir::as_integer(total).value_or(INT32_MAX) <= fewest_processors || !suits_persistence(kernel, program, plan))
+  const Survey found = survey(kernel, program, plan);
+  if (found.ring_bytes == 0 || found.registers == 0 || found.varies_otherwise || !runs_alone(found, kernel, plan))
     return;
 
+  Indices extents;
+  for (const ir::Expr& extent : kernel.grid) extents.push_back(ir::maximum(ir::cast(ir::Scalar::int32, extent), 0));
+  const ir::Expr columns = extents[0];
+  if (found.varies_by_column) extents[0] = (columns + 1) / 2;
+  const ir::Expr total = extents[0] * extents[1] * extents[2];
+  // With few rounds, the hardware's own dealing of uneven tiles does better than pairs.
+  if (ir::as_integer(total).value_or(INT32_MAX) <= fewest_processors * (found.varies_by_column ? 8 : 1)) return;
+
   const ir::Span& span = kernel.span;
-  const std::array source = kernel.block_index;
-  kernel.block_index = {ir::variable("worker"), ir::variable("block_y"), ir::variable("block_z")};
+  std::array indices = kernel.block_index;
+  ir::Block final_waits = take_final_waits(kernel.body);
+  if (found.varies_by_column) {
+    indices[0] = ir::variable("pair");
+    kernel.body = with_mirror(kernel.block_index[0], indices[0], columns, std::move(kernel.body), span);
+  }
   const ir::Expr workers = ir::minimum(total, program.processor_count);
+  kernel.block_index = {ir::variable("worker"), ir::variable("block_y"), ir::variable("block_z")};
   kernel.grid = {workers, 1, 1};
 
   const ir::Expr turn = ir::variable("turn");
@@ -67,19 +135,18 @@ void make_persistent(ir::Kernel& kernel, const ir::Program& program, Plan& plan)
   ir::Block body;
   define_index(tile, turn * workers + kernel.block_index[0], total, body, span);
   ir::Expr below = 1;
-  for (size_t axis = 0; axis < source.size(); ++axis) {
-    define_index(source[axis], tile / below % extents[axis], extents[axis], body, span);
+  for (size_t axis = 0; axis < indices.size(); ++axis) {
+    define_index(indices[axis], tile / below % extents[axis], extents[axis], body, span);
     below = below * extents[axis];
-  }
-  // Stores from the compiler's own staging need to finish only before the block exits.
-  ir::Block final_waits;
-  while (kernel.body.back().is(ir::ops::bulk_store_wait) && !kernel.body.back().regions.empty()) {
-    final_waits.push_back(std::move(kernel.body.back()));
-    kernel.body.pop_back();
   }
   ir::append(body, std::move(kernel.body));
   kernel.body = only(
       ir::make_loop(turn, (total - kernel.block_index[0] + workers - 1) / workers, std::move(body), "serial", span));
+  // A second slot lets the next block's single loads start before this block is done with its own.
+  constexpr int64_t barrier_bytes = 1024;
+  if (found.ring_bytes + 2 * found.single_bytes + found.other_bytes + barrier_bytes <= plan.target.shared_capacity()) {
+    kernel.body.front().attributes.set("ring_slots", 2);
+  }
   ir::append(kernel.body, std::move(final_waits));
   kernel.remarks.push_back({span, "one block per processor loops over the grid, so that loads run on between tiles"});
 }

@@ -117,11 +117,8 @@ class MatrixMover {
 
   // Whether the offset is fixed before the loop, and the same in all lanes.
   bool is_uniform(const ir::Expr& offset) const {
-    const auto is_defined_inside = [&](const ir::Op& op) {
-      return std::ranges::any_of(op.results, [&](const ir::Expr& result) { return ir::uses(offset, result); });
-    };
     return !offset->reads_memory && !ir::uses(facts_.expand(offset), lowering_.thread) &&
-           !ir::any_op_within(loop_, is_defined_inside);
+           !is_defined_within(offset, loop_);
   }
 
   std::optional<ir::Region> staged(ir::Region element, bool is_store) {

@@ -16,6 +16,7 @@ PassSignature confine_masks;
 PassSignature expand_tile_statements;
 PassSignature place_fragments;
 PassSignature select_gemms;
+PassSignature extract_tile_stores;
 PassSignature stage_accumulator_stores;
 PassSignature fold_clears;
 PassSignature choose_storage;

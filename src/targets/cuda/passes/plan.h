@@ -24,7 +24,9 @@ struct Plan {
   layout::FragmentLayouts layouts;
   std::map<ir::Buffer, WarpSplit, ir::BufferOrder> warp_splits;          // By accumulator.
   std::map<ir::Buffer, layout::StorageLayout, ir::BufferOrder> storage;  // By shared storage.
-  std::vector<ir::Expr> requirements;                                    // For the program's.
+  // For each fragment that is laid out like an accumulator, that accumulator.
+  std::map<ir::Buffer, ir::Buffer, ir::BufferOrder> accumulator_of;
+  std::vector<ir::Expr> requirements;  // For the program's.
 
   // Row-major if nothing was chosen.
   layout::StorageLayout storage_layout(const ir::Buffer& view) const {

@@ -98,7 +98,7 @@ Replacement expand_copy(const ir::Op& op, const Place& place, ir::Kernel& kernel
   if (op.is(ir::ops::bulk_copy) && (op.attributes.flag("expected") || can_use_tma(op, place, kernel, program, plan)))
     return std::nullopt;
 
-  ir::Block block = copy_loop(op.regions[0], op.regions[1], op.span);
+  ir::Block block = copy_loop(op);
   if (op.is(ir::ops::async_copy)) {
     block.back().attributes.set("async", 1);
     block.push_back(ir::Op(ir::ops::async_commit, {}, {}, {}, op.span));

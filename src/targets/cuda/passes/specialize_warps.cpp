@@ -23,7 +23,8 @@ namespace {
 
 struct Site {
   size_t order = 0;
-  int64_t stages = 0;      // Of the innermost pipelined loop around it.
+  int64_t stages = 0;  // Of the innermost pipelined loop around it.
+  int64_t slots = 1;
   ir::Op* loop = nullptr;  // The innermost loop around it.
 };
 
@@ -37,9 +38,9 @@ struct Stream {
   std::vector<ir::Buffer> tiles;
   std::vector<std::vector<Load>> loads;  // By tile, then in program order.
 
-  int64_t stages() const {
+  int64_t slots() const {
     int64_t most = 1;
-    for (const Load& load : loads.front()) most = std::max(most, load.site.stages);
+    for (const Load& load : loads.front()) most = std::max(most, load.site.slots);
     return most;
   }
 };
@@ -83,7 +84,7 @@ class Specialization {
     for (const Stream& stream : streams) {
       const Load& first = stream.loads.front().front();
       const bool is_reused = stream.loads.front().size() > 1 || first.site.loop != nullptr;
-      rings_.emplace_back(stream.tiles, stream.stages(), is_reused, first.range.at(first.range.definition).span, plan_);
+      rings_.emplace_back(stream.tiles, stream.slots(), is_reused, first.range.at(first.range.definition).span, plan_);
     }
     ir::Block producer = make_producer(streams);
     make_consumers(streams);
@@ -101,7 +102,8 @@ class Specialization {
       Site site{.order = sites.size()};
       for (ir::Op* outer : place.enclosing) {
         if (outer->is(ir::ops::loop) || outer->is(ir::ops::while_loop)) site.loop = outer;
-        if (outer->attributes.integer("stages") > 0) site.stages = outer->attributes.integer("stages");
+        if (outer->attributes.integer("stages") > 0) site.slots = site.stages = outer->attributes.integer("stages");
+        if (outer->attributes.has("ring_slots")) site.slots = outer->attributes.integer("ring_slots");
       }
       sites[&op] = site;
     });
@@ -203,7 +205,7 @@ class Specialization {
         const auto here = std::ranges::count(loads, &body, [](const Load& load) { return load.range.block; });
         for (const Load& load : loads) {
           if (load.range.block != &body || load.range.last_use + 1 != body.size()) continue;
-          if (stream.stages() < 2 || here > 1) return false;
+          if (stream.slots() < 2 || here > 1) return false;
           ring_loads.insert(&load.range.at(load.range.definition));
         }
       }

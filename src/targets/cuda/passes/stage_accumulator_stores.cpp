@@ -9,7 +9,7 @@
 #include <algorithm>
 
 #include "ir/traverse.h"
-#include "passes/effects.h"
+
 #include "targets/cuda/passes/mma_layouts.h"
 #include "targets/cuda/passes/pass_list.h"
 #include "targets/cuda/passes/tiles.h"
@@ -19,26 +19,6 @@ namespace tilewright::cuda {
 namespace {
 
 constexpr int64_t slot_count = 2;
-
-// The accumulator whose layout a fragment has, or will get from an element-wise loop.
-std::map<ir::Buffer, ir::Buffer, ir::BufferOrder> trace_accumulators(const ir::Block& body, const Plan& plan) {
-  std::map<ir::Buffer, ir::Buffer, ir::BufferOrder> origins;
-  for (const auto& [accumulator, split] : plan.warp_splits) origins[accumulator] = accumulator;
-  ir::for_each_op(body, [&](const ir::Op& op) {
-    if (!op.is(ir::ops::parallel)) return;
-    ir::Buffer origin;
-    ir::for_each_access(op, [&](const ir::Region& element, ir::Access access, const ir::Op&) {
-      if (element.buffer->space != ir::Space::fragment || element.buffer->base ||
-          !std::ranges::equal(element.starts, op.results, ir::ExprSame{}) ||
-          !std::ranges::equal(element.buffer->shape, op.operands, ir::ExprSame{})) {
-        return;
-      }
-      if (access == ir::Access::read && origins.contains(element.buffer)) origin = origins[element.buffer];
-      if (access == ir::Access::write && origin) origins.try_emplace(element.buffer, origin);
-    });
-  });
-  return origins;
-}
 
 class WarpStore {
  public:
@@ -69,7 +49,10 @@ class WarpStore {
     box.starts = element_at(box, {row, part * width_ + panel * panel_});
     box.extents[axes[0]] = warp_rows;
     box.extents[axes[1]] = panel_;
-    return ir::Op(ir::ops::bulk_copy, {tile, box}, {}, {{"expected", 1}, {"per_warp", 1}}, copy_.span);
+    ir::Op store(ir::ops::bulk_copy, {tile, box}, {}, copy_.attributes, copy_.span);
+    store.attributes.set("expected", 1);
+    store.attributes.set("per_warp", 1);
+    return store;
   }
 
   // An earlier store from this statement may have had the same destination if `may_repeat`.
@@ -116,8 +99,8 @@ bool pays_to_stage(const ir::Op& copy, const ir::Program& program) {
   const int64_t bits = copy.regions[1].buffer->element.bits();
   const ir::Buffer& source = copy.regions[0].buffer;
   return program.options.allows("staged_stores") && program.tensor_alignment >= layout::chunk_bytes &&
-         ir::is_whole(copy.regions[0]) && moving_axes(copy.regions[0]).size() == 2 && (bits == 8 || bits == 16) &&
-         source->shape[1]->integer * bits % 256 == 0;
+         ir::is_whole(copy.regions[0]) && moving_axes(copy.regions[0]).size() == 2 &&
+         (bits == 8 || bits == 16 || copy.attributes.has("combiner")) && source->shape[1]->integer * bits % 256 == 0;
 }
 
 bool has_whole_bands(const ir::Op& copy, const layout::FragmentLayout& held, const WarpSplit& split) {
@@ -128,7 +111,7 @@ bool has_whole_bands(const ir::Op& copy, const layout::FragmentLayout& held, con
 }  // namespace
 
 void stage_accumulator_stores(ir::Kernel& kernel, const ir::Program& program, Plan& plan) {
-  const auto origins = trace_accumulators(kernel.body, plan);
+  const auto& origins = plan.accumulator_of;
   const bool may_store_by_warps = program.options.allows("tma_stores") && program.options.allows("warp_stores") &&
                                   !contains(kernel.body, ir::ops::bulk_store_wait) &&
                                   !contains(kernel.body, ir::ops::exit_thread);
@@ -137,7 +120,7 @@ void stage_accumulator_stores(ir::Kernel& kernel, const ir::Program& program, Pl
     if (!op.is(ir::ops::copy) || op.regions[0].buffer->space != ir::Space::fragment) return std::nullopt;
     const ir::Buffer& source = op.regions[0].buffer;
     const auto origin = origins.find(source);
-    if (origin == origins.end() || !pays_to_stage(op, program)) return copy_loop(op.regions[0], op.regions[1], op.span);
+    if (origin == origins.end() || !pays_to_stage(op, program)) return copy_loop(op);
 
     const layout::FragmentLayout& held = plan.layouts.at(origin->second);
     const WarpSplit& split = plan.warp_splits.at(origin->second);
@@ -147,10 +130,12 @@ void stage_accumulator_stores(ir::Kernel& kernel, const ir::Program& program, Pl
       if (can_use_tma(store.store_band(0, 0), place, kernel, program, plan) &&
           plan.layouts.try_emplace(source, held).first->second == held) {
         final_waits.push_back(wait_for_stores(store.staging(), 0, true, op.span));
-        return only(store.store_all(place.innermost(ir::ops::loop) != nullptr ||
-                                    place.innermost(ir::ops::while_loop) != nullptr));
+        const bool is_in_loop =
+            place.innermost(ir::ops::loop) != nullptr || place.innermost(ir::ops::while_loop) != nullptr;
+        return only(store.store_all(is_in_loop && !op.attributes.has("combiner")));
       }
     }
+    if (op.attributes.has("combiner")) return copy_loop(op);
     const ir::Region staging = ir::whole(make_temporary(source->name + "_staging", op.regions[1].buffer->element,
                                                         ir::Space::shared, held.shape, op.span, ir::Origin::compiler));
     ir::Block block = copy_loop(op.regions[0], staging, op.span);

@@ -144,6 +144,16 @@ ir::Block copy_loop(const ir::Region& source, const ir::Region& destination, con
   });
 }
 
+ir::Block copy_loop(const ir::Op& copy) {
+  ir::Block block = copy_loop(copy.regions[0], copy.regions[1], copy.span);
+  ir::edit_each_op(block, [&](ir::Op& op) {
+    if (!op.is(ir::ops::store) || !copy.attributes.has("combiner")) return;
+    op.info = &ir::ops::atomic;
+    op.attributes.set("combiner", std::string(copy.attributes.text("combiner")));
+  });
+  return block;
+}
+
 ir::Block fill_loop(const ir::Region& destination, const ir::Expr& value, const ir::Span& span) {
   const bool is_per_thread = destination.buffer->space == ir::Space::local;
   // The value is taken once, before any element changes.

@@ -37,6 +37,7 @@ ir::Op counted_loop(std::string name, const ir::Expr& extent, std::string_view k
                     FunctionRef<ir::Block(const ir::Expr&)> body);
 // `copy` and `fill`, spelled out as loops.
 ir::Block copy_loop(const ir::Region& source, const ir::Region& destination, const ir::Span& span);
+ir::Block copy_loop(const ir::Op& copy);  // One that has a combiner adds atomically.
 ir::Block fill_loop(const ir::Region& destination, const ir::Expr& value, const ir::Span& span);
 
 // The buffer that the statement fills with zeros, if that is all it does.

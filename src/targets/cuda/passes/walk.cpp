@@ -110,6 +110,12 @@ bool has_address_taken(const ir::Kernel& kernel, const ir::Buffer& storage) {
   });
 }
 
+bool is_defined_within(const ir::Expr& value, const ir::Op& op) {
+  return ir::any_op_within(op, [&](const ir::Op& inner) {
+    return std::ranges::any_of(inner.results, [&](const ir::Expr& result) { return ir::uses(value, result); });
+  });
+}
+
 bool is_jump(const ir::Op& op) {
   return op.is(ir::ops::break_loop) || op.is(ir::ops::continue_loop) || op.is(ir::ops::exit_thread);
 }

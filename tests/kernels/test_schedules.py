@@ -1,0 +1,169 @@
+"""The Hopper scheduler's rewrites: each happens where it should, can be switched off, and keeps the result."""
+
+import numpy as np
+import pytest
+from kernel_support import exact, filled, normal, same, whole
+
+import tilewright
+import tilewright.language as T
+
+
+def compiled(function, *switched_off, target=None, fast_math=False):
+    options = {"tilewright.disable": list(switched_off), "tl.enable_fast_math": fast_math}
+    return tilewright.compile(function, target=target, pass_configs=options)
+
+
+def lowered(function, *switched_off):
+    return compiled(function, *switched_off, target="sm_90a", fast_math=True).get_lowered_ir()
+
+
+def biased_product():
+    m, n, k = T.dynamic("m n k")
+
+    @T.prim_func
+    def main(A: T.Tensor((m, k), "float16"), B: T.Tensor((k, n), "float16"), C: T.Tensor((m, n), "float16")):
+        with T.Kernel(T.ceildiv(n, 256), T.ceildiv(m, 128), threads=256) as (column, row):
+            left = T.alloc_shared((128, 32), "float16")
+            right = T.alloc_shared((32, 256), "float16")
+            total = T.alloc_fragment((128, 256), "float32")
+            T.clear(total)
+            for step in T.Pipelined(T.ceildiv(k, 32), num_stages=3):
+                T.copy(A[row * 128, step * 32], left)
+                T.copy(B[step * 32, column * 256], right)
+                T.gemm(left, right, total)
+            for i, j in T.Parallel(128, 256):
+                C[row * 128 + i, column * 256 + j] = total[i, j] + 3
+
+    return main
+
+
+def causal_attention():
+    length = T.dynamic("length")
+    tensor = T.Tensor((2, length, 32), "float16")
+
+    @T.prim_func
+    def main(Q: tensor, K: tensor, V: tensor, Out: tensor):
+        with T.Kernel(T.ceildiv(length, 192), 2, threads=384) as (block, head):
+            queries = T.alloc_shared((192, 32), "float16")
+            keys = T.alloc_shared((64, 32), "float16")
+            values = T.alloc_shared((64, 32), "float16")
+            logits = T.alloc_fragment((192, 64), "float32")
+            weights = T.alloc_fragment((192, 64), "float16")
+            mixed = T.alloc_fragment((192, 32), "float32")
+            peak, decay, mass = (T.alloc_fragment((192,), "float32") for _ in range(3))
+            T.copy(Q[head, block * 192, 0], queries)
+            T.clear(mixed)
+            T.clear(mass)
+            T.fill(peak, -T.infinity("float32"))
+            for step in T.Pipelined(T.ceildiv(T.min(block * 192 + 192, length), 64), num_stages=2):
+                T.copy(K[head, step * 64, 0], keys)
+                T.copy(V[head, step * 64, 0], values)
+                T.gemm(queries, keys, logits, transpose_B=True, clear_accum=True, policy=T.GemmWarpPolicy.FullRow)
+                for i, j in T.Parallel(192, 64):
+                    is_seen = step * 64 + j <= block * 192 + i
+                    logits[i, j] = T.if_then_else(is_seen, logits[i, j] * 0.25, -T.infinity("float32"))
+                T.copy(peak, decay)
+                T.reduce_max(logits, peak, dim=1, clear=False)
+                for i in T.Parallel(192):
+                    decay[i] = T.exp2(decay[i] - peak[i])
+                    mass[i] *= decay[i]
+                for i, j in T.Parallel(192, 64):
+                    logits[i, j] = T.exp2(logits[i, j] - peak[i])
+                T.reduce_sum(logits, mass, dim=1, clear=False)
+                T.copy(logits, weights)
+                for i, j in T.Parallel(192, 32):
+                    mixed[i, j] *= decay[i]
+                T.gemm(weights, values, mixed, policy=T.GemmWarpPolicy.FullRow)
+            for i, j in T.Parallel(192, 32):
+                Out[head, block * 192 + i, j] = mixed[i, j] / mass[i]
+
+    return main
+
+
+PRODUCT_REWRITES = [
+    "block_order",
+    "dependent_launch",
+    "folded_clears",
+    "late_waits",
+    "matrix_moves",
+    "persistence",
+    "pipelining",
+    "register_handover",
+    "staged_stores",
+    "tma",
+    "tma_stores",
+    "warp_specialization",
+    "warp_stores",
+    "wgmma",
+]
+ATTENTION_REWRITES = ["deferred_joins", "deferred_scales", "edge_masks", "persistence", "rotation"]
+
+
+@pytest.mark.parametrize(
+    "program, rewrite",
+    [(biased_product, name) for name in PRODUCT_REWRITES] + [(causal_attention, name) for name in ATTENTION_REWRITES],
+)
+def test_rewrite_applies_until_it_is_switched_off(program, rewrite):
+    assert lowered(program()) != lowered(program(), rewrite)
+
+
+def test_unknown_rewrite_is_refused():
+    with pytest.raises(tilewright.CompileError, match="there is no optimisation called `rotations`"):
+        lowered(biased_product(), "rotations")
+
+
+@pytest.mark.parametrize("switched_off", [(), ("persistence",), ("warp_stores",), ("tma",)], ids=str)
+def test_product_over_more_tiles_than_processors(run, switched_off):
+    kernel = compiled(biased_product(), *switched_off)
+    for m, n, k in [(300, 520, 72), (8, 8, 0)]:
+        a, b = whole(m, k, dtype="float16", low=-2, high=3), whole(k, n, dtype="float16", low=-2, high=3, seed=1)
+        c = filled(m, n, dtype="float16")
+        run(kernel, a, b, c)
+        same(c, exact(a) @ exact(b) + 3)
+
+
+@pytest.mark.parametrize("fast_math", [False, True])
+def test_causal_attention_at_odd_and_even_numbers_of_columns(run, fast_math):
+    kernel = compiled(causal_attention(), fast_math=fast_math)
+    for length in 1, 300, 800:
+        q, k, v = (normal(2, length, 32, dtype="float16", seed=seed) for seed in range(3))
+        out = filled(2, length, 32, dtype="float16")
+        run(kernel, q, k, v, out)
+        logits = np.where(np.tri(length, dtype=bool), exact(q) @ exact(k).swapaxes(1, 2) / 4, -np.inf)
+        weights = np.exp2(logits - logits.max(-1, keepdims=True))
+        np.testing.assert_allclose(exact(out), weights @ exact(v) / weights.sum(-1, keepdims=True), atol=2e-3)
+
+
+def split_product(dtype, through_shared):
+    @T.prim_func
+    def main(A: T.Tensor((100, 256), "float16"), B: T.Tensor((256, 72), "float16"), C: T.Tensor((100, 72), dtype)):
+        with T.Kernel(2, 2, threads=128) as (row, half):
+            left = T.alloc_shared((64, 64), "float16")
+            right = T.alloc_shared((64, 128), "float16")
+            total = T.alloc_fragment((64, 128), "float32")
+            for step in T.Pipelined(2, num_stages=2):
+                T.copy(A[row * 64, half * 128 + step * 64], left)
+                T.copy(B[half * 128 + step * 64, 0], right)
+                T.gemm(left, right, total, clear_accum=True)
+                source = T.alloc_shared((64, 128), dtype) if through_shared else total
+                if through_shared:
+                    T.copy(total, source)
+                T.atomic_add(C[row * 64, 0], source)
+
+    return main
+
+
+@pytest.mark.parametrize("through_shared", [False, True])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_atomic_sum_of_a_tile(run, dtype, through_shared):
+    a, b = whole(100, 256, dtype="float16", low=-2, high=3), whole(256, 72, dtype="float16", low=-2, high=3, seed=1)
+    c = filled(100, 72, dtype=dtype)
+    run(split_product(dtype, through_shared), a, b, c)
+    same(c, exact(a) @ exact(b) + 77)
+
+
+@pytest.mark.parametrize("through_shared", [False, True])
+def test_atomic_sum_of_a_tile_goes_by_tma(through_shared):
+    code = lowered(split_product("float32", through_shared))
+    assert "cuda.tma_store" in code
+    assert "atomic" not in code
