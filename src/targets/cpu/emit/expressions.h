@@ -24,6 +24,8 @@ inline const std::string& to_string(const Code& code) { return code.text; }
 // The names of one C scope. A copy starts an inner scope.
 class Scope {
  public:
+  Scope() { taken_.reserve("TW_INLINE"); }
+
   const std::string& declare(const ir::Expr& variable) { return names_[variable->id] = taken_.claim(variable->name); }
   const std::string& declare(const ir::Buffer& storage) { return names_[storage->id] = taken_.claim(storage->name); }
   const std::string& name_of(const ir::Buffer& buffer) const { return names_.at(ir::storage_of(buffer)->id); }

@@ -32,7 +32,7 @@ typedef $T tw_vector_@ __attribute__((vector_size(tw_vector_bytes), aligned(1)))
 
 enum { tw_panel_width_@ = tw_panel_vectors * tw_vector_bytes / sizeof($T) };
 
-static inline __attribute__((always_inline)) void tw_transpose_four_@($T *to, const $T *from, long stride) {
+TW_INLINE void tw_transpose_four_@($T *to, const $T *from, long stride) {
   typedef $T four __attribute__((vector_size(4 * sizeof($T)), aligned(1)));
   const four a = *(const four *)from, b = *(const four *)(from + stride);
   const four c = *(const four *)(from + 2 * stride), d = *(const four *)(from + 3 * stride);
@@ -63,7 +63,7 @@ static inline void tw_pack_@($T *restrict panel, const $T *b, long stride, int i
   }
 }
 
-static inline __attribute__((always_inline)) void tw_multiply_rows_@(
+TW_INLINE void tw_multiply_rows_@(
     int rows, int depth, const $T *a, long row_stride, long depth_stride, const $T *panel, $T *c, long c_stride, int clear) {
 #if defined(__clang__)
 #pragma clang fp contract(fast)

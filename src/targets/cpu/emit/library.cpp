@@ -86,7 +86,8 @@ std::string helpers_for(std::string_view code) {
   std::set<std::string, std::less<>> seen;
   std::string definitions;
   collect(code, seen, definitions);
-  return definitions;
+  // A call that is left in a loop keeps it from being vectorised.
+  return definitions.empty() ? "" : "#define TW_INLINE static inline __attribute__((always_inline))\n\n" + definitions;
 }
 
 std::string_view c_type(ir::Scalar scalar) {

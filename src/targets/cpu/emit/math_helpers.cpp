@@ -12,7 +12,7 @@ const std::string_view math_helpers = R"c(
 #endif
 
 // NaN passes through.
-static inline float tw_clamp(float x, float low, float high) {
+TW_INLINE float tw_clamp(float x, float low, float high) {
   const float raised = low > x ? low : x;
   return high < raised ? high : raised;
 }
@@ -21,13 +21,13 @@ static inline float tw_clamp(float x, float low, float high) {
 #define tw_rounder 0x1.8p23f
 
 // x * 2^n, for `shifted` = n + the rounder and n from -254 to 254. Two factors reach subnormals and infinity.
-static inline float tw_scale(float x, float shifted) {
+TW_INLINE float tw_scale(float x, float shifted) {
   const int exponents = tw_bits_of_float32(shifted) - (tw_bits_of_float32(tw_rounder) - 254);
   return x * tw_bits_as_float32(exponents >> 1 << 23) * tw_bits_as_float32((exponents - (exponents >> 1)) << 23);
 }
 
 // (e^r - 1 - r) / r^2 by its Taylor series, for |r| up to ln(2) / 2.
-static inline float tw_exp_tail(float r) {
+TW_INLINE float tw_exp_tail(float r) {
   float sum = tw_multiply_add(r, 1.0f / 5040, 1.0f / 720);
   sum = tw_multiply_add(r, sum, 1.0f / 120);
   sum = tw_multiply_add(r, sum, 1.0f / 24);
@@ -35,21 +35,21 @@ static inline float tw_exp_tail(float r) {
   return tw_multiply_add(r, sum, 0.5f);
 }
 
-static inline float tw_exp_reduced(float r) { return tw_multiply_add(r, tw_multiply_add(r, tw_exp_tail(r), 1), 1); }
+TW_INLINE float tw_exp_reduced(float r) { return tw_multiply_add(r, tw_multiply_add(r, tw_exp_tail(r), 1), 1); }
 
 // x - n ln(2). The first constant is short, so its product is exact.
-static inline float tw_less_octaves(float x, float n) {
+TW_INLINE float tw_less_octaves(float x, float n) {
   return tw_multiply_add(n, -0x1.7f7d1cp-20f, tw_multiply_add(n, -0x1.62e4p-1f, x));
 }
 
-static inline float tw_exp(float x) {
+TW_INLINE float tw_exp(float x) {
   x = tw_clamp(x, -176, 90);
   const float shifted = tw_multiply_add(x, 0x1.715476p0f, tw_rounder);
   return tw_scale(tw_exp_reduced(tw_less_octaves(x, shifted - tw_rounder)), shifted);
 }
 
 // The polynomial is a minimax fit to 2^r for |r| up to 1/2.
-static inline float tw_exp2(float x) {
+TW_INLINE float tw_exp2(float x) {
   x = tw_clamp(x, -254, 130);
   const float shifted = x + tw_rounder, r = x - (shifted - tw_rounder);
   float sum = tw_multiply_add(r, 0x1.41fbbap-13f, 0x1.5f3e54p-10f);
@@ -60,7 +60,7 @@ static inline float tw_exp2(float x) {
   return tw_scale(tw_multiply_add(r, sum, 1), shifted);
 }
 
-static inline float tw_exp10(float x) {
+TW_INLINE float tw_exp10(float x) {
   x = tw_clamp(x, -76.4f, 39);
   const float shifted = tw_multiply_add(x, 0x1.a934fp1f, tw_rounder), n = shifted - tw_rounder;
   const float r = tw_multiply_add(n, -0x1.3509f8p-18f, tw_multiply_add(n, -0x1.344p-2f, x));
@@ -68,7 +68,7 @@ static inline float tw_exp10(float x) {
 }
 
 // With e^x = 2^n (1 + m), half of the result is (2^n / 2) m + (2^n / 2 - 1 / 2), which cannot overflow early.
-static inline float tw_expm1(float x) {
+TW_INLINE float tw_expm1(float x) {
   const float clamped = tw_clamp(x, -20, 89);
   const float shifted = tw_multiply_add(clamped, 0x1.715476p0f, tw_rounder), n = shifted - tw_rounder;
   const float r = tw_less_octaves(clamped, n), m = tw_multiply_add(r * r, tw_exp_tail(r), r);
@@ -76,13 +76,13 @@ static inline float tw_expm1(float x) {
   return __builtin_copysignf(n == 0 ? m : 2 * tw_multiply_add(half, m, half - 0.5f), x);
 }
 
-static inline float tw_tanh(float x) {
+TW_INLINE float tw_tanh(float x) {
   const float grown = tw_expm1(2 * tw_clamp(__builtin_fabsf(x), 0, 10));
   return __builtin_copysignf(grown / (grown + 2), x);
 }
 
 // Minimax fits: of erf(x) / x - 1 up to 1, and of log2(erfc(x)) from there to where the result rounds to 1.
-static inline float tw_erf(float x) {
+TW_INLINE float tw_erf(float x) {
   const float square = x * x, beyond = tw_clamp(__builtin_fabsf(x), 1, 4) - 1;
   float near = tw_multiply_add(square, 0x1.496874p-14f, -0x1.a3f664p-11f);
   near = tw_multiply_add(square, near, 0x1.54059ep-8f);
@@ -102,7 +102,7 @@ static inline float tw_erf(float x) {
 
 // Splits x into 2^e (1 + f) around 1, and returns e * high + (e * low + log(1 + f) * scale).
 // With s = f / (2 + f), log(1 + f) = 2 atanh(s) = f - s (f - 2 s^2 / 3 - 2 s^4 / 5 - ...).
-static inline float tw_logarithm(float x, float high, float low, float scale) {
+TW_INLINE float tw_logarithm(float x, float high, float low, float scale) {
   const int bits = tw_bits_of_float32(x < 0x1p-126f ? x * 0x1p23f : x) - 0x3f3504f3;
   const float e = (bits >> 23) - (x < 0x1p-126f ? 23 : 0);
   const float f = tw_bits_as_float32((bits & 0x7fffff) + 0x3f3504f3) - 1, s = f / (2 + f), z = s * s;
@@ -115,14 +115,14 @@ static inline float tw_logarithm(float x, float high, float low, float scale) {
   return x > 0 ? positive : x == 0 ? -__builtin_inff() : __builtin_nanf("");
 }
 
-static inline float tw_log(float x) { return tw_logarithm(x, 0x1.62e4p-1f, 0x1.7f7d1cp-20f, 1); }
+TW_INLINE float tw_log(float x) { return tw_logarithm(x, 0x1.62e4p-1f, 0x1.7f7d1cp-20f, 1); }
 
-static inline float tw_log2(float x) { return tw_logarithm(x, 1, 0, 0x1.715476p0f); }
+TW_INLINE float tw_log2(float x) { return tw_logarithm(x, 1, 0, 0x1.715476p0f); }
 
-static inline float tw_log10(float x) { return tw_logarithm(x, 0x1.344p-2f, 0x1.3509f8p-18f, 0x1.bcb7b2p-2f); }
+TW_INLINE float tw_log10(float x) { return tw_logarithm(x, 0x1.344p-2f, 0x1.3509f8p-18f, 0x1.bcb7b2p-2f); }
 
 // The second term makes up for what rounding 1 + x lost.
-static inline float tw_log1p(float x) {
+TW_INLINE float tw_log1p(float x) {
   const float sum = 1 + x, lost = (x - (sum - 1)) / sum;
   return __builtin_copysignf(tw_log(sum) + (lost == lost ? lost : 0), x);
 }

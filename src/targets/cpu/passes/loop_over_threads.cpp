@@ -163,22 +163,27 @@ class ThreadLoops {
  private:
   ir::Block distribute(std::span<ir::Op> statements, Context context) {
     Output out(context);
+    bool may_be_empty = false;  // All the threads may have jumped away since the block began.
     for (size_t index = 0; index < statements.size(); ++index) {
       ir::Op& op = statements[index];
       const bool may_clear_mask = clears_mask(op, context);
+      const bool runs_once = !may_clear_mask && is_uniform(op);
+      const bool runs_in_step = !runs_once && must_run_in_step(op, context);
+      const bool is_arithmetic = op.is(portable::let) && !op.operands[0]->reads_memory;
+      if (may_be_empty && (runs_once || runs_in_step) && !is_arithmetic) {
+        out.add_once(if_any_active(context, distribute(statements.subspan(index), context)));
+        break;
+      }
+      may_be_empty = may_be_empty || may_clear_mask;
       context.facts.step_over(op);
       if (op.is(portable::sync_threads)) {
         out.close_loop();
-      } else if (!may_clear_mask && is_uniform(op)) {
+      } else if (runs_once) {
         out.add_once(std::move(op));
-      } else if (must_run_in_step(op, context)) {
+      } else if (runs_in_step) {
         out.add_once(run_in_step(op, context));
       } else {
         add_per_thread(std::move(op), context, out);
-      }
-      if (may_clear_mask && index + 1 < statements.size()) {
-        out.add_once(if_any_active(context, distribute(statements.subspan(index + 1), context)));
-        break;
       }
     }
     return out.finish();

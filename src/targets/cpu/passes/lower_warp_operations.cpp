@@ -1,12 +1,13 @@
-// Lanes talk through shared memory, with barriers around the exchange.
+// Lanes talk through shared memory.
 //
 //   y = shuffle (x, 1) {xor}    =>    sent[thread] = x
-//                                     sync_threads
 //                                     let y = sent[thread ^ 1]
-//                                     sync_threads
 //
-// loop_over_threads runs all threads that reach a statement in step, whatever branches they are under, so these
-// barriers are sound in divergent code, and the lanes that take part are exactly those that reach it.
+// loop_over_threads orders statements that conflict in shared memory, and runs the threads in step through whatever
+// branches they are under. So the lanes that take part are exactly those that reach the statement.
+#include <map>
+#include <utility>
+
 #include "ir/make.h"
 #include "ir/ops.h"
 #include "ir/traverse.h"
@@ -30,9 +31,15 @@ ir::Expr lane_bit(const ir::Expr& is_set, const ir::Expr& lane) {
 
 class Exchange {
  public:
-  Exchange(ir::Kernel& kernel, ir::Block& out)
-      : kernel_(kernel), out_(out), thread_(kernel.thread_index), lane_(thread_ % warp_size) {}
+  explicit Exchange(ir::Kernel& kernel) : kernel_(kernel), thread_(kernel.thread_index), lane_(thread_ % warp_size) {}
 
+  ir::Block lower(const ir::Op& op) {
+    const ir::Expr result = op.is(ir::ops::shuffle) ? shuffle(op) : vote(op);
+    out_.push_back(ir::make_let(op.results[0], result, op.span));
+    return std::exchange(out_, {});
+  }
+
+ private:
   // A lane whose source lies outside its segment of `width` lanes keeps its own value.
   ir::Expr shuffle(const ir::Op& op) {
     const std::string_view mode = op.attributes.text("mode");
@@ -58,26 +65,26 @@ class Exchange {
     return mode == "any" ? ir::not_equal(lanes, 0) : lanes;
   }
 
- private:
-  ir::Buffer add_shared(const char* name, ir::Type type, int64_t count) {
-    return add_buffer(kernel_, name, type, ir::Space::shared, {count});
+  // Two arrays take turns, so that one thread loop can both receive a value and send the next.
+  ir::Buffer next_array(const char* name, ir::Type type, int64_t count) {
+    auto& [next, other] = arrays_[format("{} {}", name, type)];
+    if (!next) next = add_buffer(kernel_, name, type, ir::Space::shared, {count});
+    std::swap(next, other);
+    return other;
   }
 
   ir::Buffer publish(const ir::Expr& value) {
-    ir::Buffer sent = add_shared("sent", value.type(), round_up(kernel_.threads, warp_size));
+    ir::Buffer sent = next_array("sent", value.type(), round_up(kernel_.threads, warp_size));
     out_.push_back(ir::make_store(sent, {thread_}, value));
-    out_.emplace_back(ir::ops::sync_threads);
     return sent;
   }
 
   ir::Expr ballot(const ir::Expr& condition) {
-    const ir::Buffer votes = add_shared("votes", lane_set, ceil_divide(kernel_.threads, warp_size));
+    const ir::Buffer votes = next_array("votes", lane_set, ceil_divide(kernel_.threads, warp_size));
     const ir::Expr warp = thread_ / warp_size;
     out_.push_back(ir::make_store(votes, {warp}, ir::zero(lane_set)));
-    out_.emplace_back(ir::ops::sync_threads);
     out_.push_back(
         ir::Op(ir::ops::atomic, {ir::point(votes, {warp})}, {lane_bit(condition, lane_)}, {{"combiner", "bit_or"}}));
-    out_.emplace_back(ir::ops::sync_threads);
     return ir::load(votes, {warp});
   }
 
@@ -98,7 +105,8 @@ class Exchange {
   }
 
   ir::Kernel& kernel_;
-  ir::Block& out_;
+  ir::Block out_;
+  std::map<std::string, std::pair<ir::Buffer, ir::Buffer>> arrays_;
   ir::Expr thread_;
   ir::Expr lane_;
 };
@@ -106,12 +114,10 @@ class Exchange {
 }  // namespace
 
 void lower_warp_operations(ir::Kernel& kernel, const ir::Program& /*program*/) {
+  Exchange exchange(kernel);
   ir::rewrite_ops(kernel.body, [&](ir::Op op, ir::Block& out) {
     if (!op.is(ir::ops::shuffle) && !op.is(ir::ops::vote)) return out.push_back(std::move(op));
-    Exchange exchange(kernel, out);
-    const ir::Expr result = op.is(ir::ops::shuffle) ? exchange.shuffle(op) : exchange.vote(op);
-    out.push_back(ir::make_let(op.results[0], result, op.span));
-    out.emplace_back(ir::ops::sync_threads);
+    ir::append(out, exchange.lower(op));
   });
 }
 
