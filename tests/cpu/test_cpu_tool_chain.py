@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import platform
 import re
 import shutil
 import subprocess
@@ -58,6 +59,16 @@ def check(kernel, seed=0):
 def test_compiler_named_by_cc(monkeypatch, compiler):
     installed(compiler.split()[0])
     monkeypatch.setenv("CC", compiler)
+    check(layer())
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="these are x86 flags")
+@pytest.mark.parametrize("flags", ["-mno-sse3", "-D__AVX512F__"], ids=["SSE2", "panels as wide as AVX-512's"])
+def test_other_vector_widths(monkeypatch, tmp_path, flags):
+    wrapper = tmp_path / "compiler"
+    wrapper.write_text(f'#!/bin/sh\nexec {installed("cc")} "$@" {flags}\n')
+    wrapper.chmod(0o700)
+    monkeypatch.setenv("CC", str(wrapper))
     check(layer())
 
 

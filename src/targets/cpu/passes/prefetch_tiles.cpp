@@ -18,6 +18,15 @@
 namespace tilewright::cpu {
 namespace {
 
+// A larger tile would push the product's own operands out of the second-level cache.
+constexpr int64_t largest_tile_bits = int64_t{64} * 1024 * 8;
+
+bool is_small(const ir::Region& box) {
+  int64_t room = largest_tile_bits / box.buffer->element.bits();
+  for (const ir::Expr& extent : box.extents) room /= extent->integer;
+  return room > 0;
+}
+
 // At most one axis of rows, each of which is contiguous.
 bool is_plain_box(const ir::Region& box) {
   if (box.buffer->space != ir::Space::global || box.is_point()) return false;
@@ -40,7 +49,7 @@ void prefetch_in(ir::Op& loop) {
   for (ir::Op& op : loop.body()) {
     if (op.is(ir::ops::parallel) && op.body().size() == 1 && op.body()[0].is(ops::gemm)) {
       products.push_back(&op.body()[0]);
-    } else if (op.is(ir::ops::copy) && is_plain_box(op.regions[0])) {
+    } else if (op.is(ir::ops::copy) && is_plain_box(op.regions[0]) && is_small(op.regions[0])) {
       ir::Region tile = op.regions[0];
       for (ir::Expr& start : tile.starts) start = ir::substitute(start, next);
       const bool moves = !std::ranges::equal(tile.starts, op.regions[0].starts, ir::ExprSame{});
