@@ -119,7 +119,7 @@ def test_narrow_floats_round_after_each_operation(run):
     same(results, [(a + b) - b, (a + b).astype(np.float32) * np.float32(0.3)])
 
 
-# The largest errors, in units in the last place, that CUDA documents for float32. The CPU's are within them.
+# The errors, in units in the last place of a float32, that every target must stay within.
 FUNCTIONS = {
     "exp": (np.exp, 2),
     "exp2": (np.exp2, 2),
@@ -146,7 +146,7 @@ FUNCTIONS = {
 
 
 def assert_within_ulps(actual, expected, ulps, label):
-    """Counted, as CUDA counts them, from the correctly rounded result."""
+    """Counted from the correctly rounded result."""
     rounded = expected.astype(actual.dtype)
     unit = np.abs(exact(np.nextafter(np.abs(rounded), actual.dtype.type(np.inf))) - np.abs(exact(rounded)))
     actual, rounded = exact(actual), exact(rounded)

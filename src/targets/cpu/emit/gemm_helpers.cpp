@@ -25,7 +25,8 @@ const std::string_view gemm_helpers = R"c(
 #define tw_shuffle __builtin_shufflevector
 #else
 #define tw_shuffle(a, b, i, j, k, l) \
-  ((__typeof__(a)){(i < 4 ? a : b)[i % 4], (j < 4 ? a : b)[j % 4], (k < 4 ? a : b)[k % 4], (l < 4 ? a : b)[l % 4]})
+  ((__typeof__(a)){(i < 4 ? a : b)[i % 4], (j < 4 ? a : b)[j % 4], \
+                   (k < 4 ? a : b)[k % 4], (l < 4 ? a : b)[l % 4]})
 #endif
 
 typedef $T tw_vector_@ __attribute__((vector_size(tw_vector_bytes), aligned(1)));
@@ -54,7 +55,9 @@ static inline void tw_pack_@($T *restrict panel, const $T *b, long stride, int i
   } else if (columns == width) {
     for (; k < depth; ++k) {
 #pragma GCC unroll 4
-      for (int v = 0; v < tw_panel_vectors; ++v) ((tw_vector_@ *)(panel + k * width))[v] = ((const tw_vector_@ *)(b + k * stride))[v];
+      for (int v = 0; v < tw_panel_vectors; ++v) {
+        ((tw_vector_@ *)(panel + k * width))[v] = ((const tw_vector_@ *)(b + k * stride))[v];
+      }
     }
   }
   for (int at = k * width; at < depth * width; ++at) {
@@ -63,8 +66,8 @@ static inline void tw_pack_@($T *restrict panel, const $T *b, long stride, int i
   }
 }
 
-TW_INLINE void tw_multiply_rows_@(
-    int rows, int depth, const $T *a, long row_stride, long depth_stride, const $T *panel, $T *c, long c_stride, int clear) {
+TW_INLINE void tw_multiply_rows_@(int rows, int depth, const $T *a, long row_stride, long depth_stride,
+                                  const $T *panel, $T *c, long c_stride, int clear) {
 #if defined(__clang__)
 #pragma clang fp contract(fast)
 #endif
@@ -72,7 +75,9 @@ TW_INLINE void tw_multiply_rows_@(
 #pragma GCC unroll 6
   for (int i = 0; i < rows; ++i) {
 #pragma GCC unroll 4
-    for (int v = 0; v < tw_panel_vectors; ++v) sums[i][v] = clear ? (tw_vector_@){0} : ((tw_vector_@ *)(c + i * c_stride))[v];
+    for (int v = 0; v < tw_panel_vectors; ++v) {
+      sums[i][v] = clear ? (tw_vector_@){0} : ((tw_vector_@ *)(c + i * c_stride))[v];
+    }
   }
 #pragma GCC unroll 2
   for (long k = 0; k < depth; ++k) {
@@ -114,19 +119,23 @@ static __attribute__((noinline)) void tw_gemm_@(
     $T *c, long c_stride, int clear, tw_ahead *ahead, int lines_ahead) {
   enum { width = tw_panel_width_@, most_depth = 16384 / sizeof($T) / width };
   __attribute__((aligned(64))) $T panel[most_depth * width], edge[6 * width];
-  const int quota = lines_ahead / ((m + 5) / 6 * ((n + width - 1) / width) * ((k + most_depth - 1) / most_depth)) + 1;
+  const long steps = (m + 5l) / 6 * ((n + width - 1) / width) * ((k + most_depth - 1) / most_depth);
+  const int quota = lines_ahead / steps + 1;
   int line = 0;
   for (int first = 0; first < k; first += most_depth, clear = 0) {
     const int depth = k - first < most_depth ? k - first : most_depth;
     for (int j = 0; j < n; j += width) {
       const int columns = n % width == 0 || n - j >= width ? width : n - j;
-      tw_pack_@(panel, b + (transpose_b ? j * b_stride + first : first * b_stride + j), b_stride, transpose_b, depth, columns);
+      const $T *right = b + (transpose_b ? j * b_stride + first : first * b_stride + j);
+      tw_pack_@(panel, right, b_stride, transpose_b, depth, columns);
       for (int i = 0, rows; i < m; i += rows) {
-        rows = m - i >= 6 && m - i != 8 ? 6 : m - i >= 4 ? 4 : 1;
+        rows = m - i >= 6 && m - i != 8 ? 6 : m - i >= 4 ? 4 : 1;  // Two fours are faster than a six and two ones.
         const $T *left = a + i * row_stride + first * depth_stride;
         $T *corner = c + i * c_stride + j, *sums = columns == width ? corner : edge;
         const long stride = columns == width ? c_stride : width;
-        for (int r = 0; columns != width && r < rows; ++r) __builtin_memcpy(edge + r * width, corner + r * c_stride, columns * sizeof($T));
+        for (int r = 0; columns != width && r < rows; ++r) {
+          __builtin_memcpy(edge + r * width, corner + r * c_stride, columns * sizeof($T));
+        }
         ahead = tw_fetch_ahead(ahead, &line, quota);
 #pragma GCC unroll 6
         for (int r = 0; r < 6; ++r) {
@@ -139,7 +148,9 @@ static __attribute__((noinline)) void tw_gemm_@(
         } else {
           tw_multiply_rows_@(1, depth, left, row_stride, depth_stride, panel, sums, stride, clear);
         }
-        for (int r = 0; columns != width && r < rows; ++r) __builtin_memcpy(corner + r * c_stride, edge + r * width, columns * sizeof($T));
+        for (int r = 0; columns != width && r < rows; ++r) {
+          __builtin_memcpy(corner + r * c_stride, edge + r * width, columns * sizeof($T));
+        }
       }
     }
   }

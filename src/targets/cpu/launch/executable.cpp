@@ -69,8 +69,12 @@ std::byte* arena_of(int64_t bytes) {
   };
   thread_local Arena arena;
   if (bytes > arena.capacity || !arena.memory) {
-    arena.capacity = round_up(bytes + 1, arena_alignment);
-    arena.memory.reset(std::aligned_alloc(arena_alignment, arena.capacity));
+    // Scattered small pages fill the second-level cache unevenly, so tiles that should fit there do not.
+    constexpr int64_t huge_page = int64_t{2} << 20;
+    const int64_t alignment = bytes >= huge_page / 16 ? huge_page : arena_alignment;
+    arena.capacity = round_up(bytes + 1, alignment);
+    arena.memory.reset(std::aligned_alloc(alignment, arena.capacity));
+    if (arena.memory && alignment == huge_page) madvise(arena.memory.get(), arena.capacity, MADV_HUGEPAGE);
   }
   return static_cast<std::byte*>(arena.memory.get());
 }
