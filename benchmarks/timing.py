@@ -9,9 +9,14 @@ import torch
 
 REST_SECONDS = 0.04
 BURST_SECONDS = 0.002
+_DEVICES = torch.cuda.device_count()  # Read now, before the host can stand in for a GPU.
 
 Inputs = list[torch.Tensor]
 Timer = Callable[[], float]  # Returns seconds per call.
+
+
+def has_gpu() -> bool:
+    return _DEVICES > 0
 
 
 def synchronize() -> None:
@@ -50,6 +55,27 @@ def make_timer(function: Callable[..., object], sets: list[Inputs], turns: int) 
         return start.elapsed_time(end) / 1e3 / calls
 
     return replay
+
+
+def cold_seconds(call: Callable[[], object]) -> float:
+    """The median time of a call that finds nothing in the L2 cache. The events around it add a few microseconds."""
+    if not has_gpu():
+        return seconds_for(call)
+    filler = torch.empty(128 << 20, dtype=torch.int8, device="cuda")
+    samples: list[float] = []
+    for _ in range(5):
+        count = max(1, min(8, int(BURST_SECONDS / samples[-1]))) if samples else 1
+        events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(count)]
+        time.sleep(REST_SECONDS / 2)
+        torch.cuda._sleep(2_000_000)  # Cycles. The host gets ahead, so that none of its time is counted.
+        for start, end in events:
+            filler.zero_()
+            start.record()
+            call()
+            end.record()
+        synchronize()
+        samples += [start.elapsed_time(end) / 1e3 for start, end in events]
+    return statistics.median(samples)
 
 
 def race(timers: dict[str, Timer], rounds: int, announce: Callable[[str], None]) -> dict[str, float]:
