@@ -49,7 +49,7 @@ def _kernel(experts: int, count: int, is_balanced: bool) -> Any:
             T.copy(scores[top, 0], u)
 
             def if_chosen(i: Any, slot: Any, value: Any) -> Any:
-                return T.Select(slot < count and topk_idx[top + i, slot] >= 0, value, 0.0)
+                return T.Select(T.And(slot < count, topk_idx[top + i, slot] >= 0), value, 0.0)
 
             totals = _row_sums(slots, lambda i, j: if_chosen(i, j, scores[top + i, topk_idx[top + i, j]]))
             dots = _row_sums(

@@ -102,7 +102,7 @@ def gate_kernel(gate: Gate) -> Any:
             top = block * tiling.rows
 
             def is_skipped(i: Any) -> Any:
-                return "mask" in given and not mask[top + i]
+                return "mask" in given and T.Not(mask[top + i])
 
             def is_random(i: Any) -> Any:
                 return "force_random" in given and force_random[top + i]

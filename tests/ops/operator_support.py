@@ -1,0 +1,64 @@
+import math
+
+import pytest
+import torch
+
+from tilewright import ops
+from tilewright.ops.testing.numeric import assert_equal
+
+DEVICE = ops.get_device()
+PACKED = {"use_tma_aligned_col_major_sf": True, "round_sf": True, "use_packed_ue8m0": True}
+
+
+def normal(*shape, dtype=torch.bfloat16):
+    return torch.randn(shape).to(dtype).to(DEVICE)
+
+
+def floats(*shape):
+    return normal(*shape, dtype=torch.float32)
+
+
+def integers(low, high, *shape, dtype=torch.int64):
+    return torch.randint(low, high, shape, dtype=dtype).to(DEVICE)
+
+
+def coins(count):
+    return integers(0, 2, count).bool()
+
+
+def within_wider(x, offset=8):
+    """The same values, in a view whose rows are apart. An odd offset also misaligns them."""
+    wide = x.new_zeros(*x.shape[:-1], x.shape[-1] + 2 * offset)
+    return wide[..., offset:-offset].copy_(x)
+
+
+def with_special_values(x):
+    x[0], x[1] = 0, x[1] * 1e-30
+    x[2, :3] = torch.tensor([math.nan, -0.0, 1e30])
+    x[3, 1], x[4, -1] = math.inf, -math.inf
+    return x
+
+
+def same(actual, expected):
+    """The same bytes and strides, through tuples. Only the sign and payload of a NaN may differ between devices."""
+    if isinstance(expected, tuple | list):
+        for pair in zip(actual, expected, strict=True):
+            same(*pair)
+        return
+    if expected.is_floating_point() and actual.shape == expected.shape and actual.dtype == expected.dtype:
+        bits = getattr(torch, f"int{8 * expected.itemsize}")
+        is_nan = actual.float().isnan() & expected.float().isnan()
+        expected.view(bits)[is_nan] = actual.view(bits)[is_nan]
+    assert_equal(actual, expected)
+
+
+def same_but_for_exp(actual, expected):
+    """A GPU's kernels and torch share one `exp`. On a CPU the two may differ in the last bit."""
+    if DEVICE == "cuda":
+        same(actual, expected)
+    else:
+        torch.testing.assert_close(actual, expected, equal_nan=True)
+
+
+def refuses(argument):
+    return pytest.raises(AssertionError, match=f"`{argument}")
