@@ -13,7 +13,8 @@
 // conflict with what precedes a loop is settled before the loop. A second walk over a loop's body starts
 // from what its end leaves unordered.
 //
-// Two accesses inside one narrower team are left to that team's turn.
+// Two accesses inside one narrower team are left to that team's turn. A divergent branch whose own
+// statements conflict is taken apart first. A divergent loop counts as one statement.
 #include <algorithm>
 #include <set>
 
@@ -21,6 +22,7 @@
 #include "ir/ops.h"
 #include "ir/traverse.h"
 #include "passes/passes.h"
+#include "passes/predicate_branches.h"
 #include "passes/shared_conflicts.h"
 
 namespace tilewright::passes {
@@ -88,8 +90,9 @@ struct Summary {
 Summary passing(Ordering ordering) { return {.onward = {ordering}}; }
 
 struct Decisions {
-  std::set<const Op*> preceded;  // By a barrier of the team that runs the statement.
-  std::set<const Op*> split;     // Into its loads, a barrier, and the rest.
+  std::set<const Op*> preceded;    // By a barrier of the team that runs the statement.
+  std::set<const Op*> split;       // Into its loads, a barrier, and the rest.
+  std::set<const Op*> predicated;  // Divergent branches that need barriers inside.
 };
 
 class TeamPlanner {
@@ -117,6 +120,7 @@ class TeamPlanner {
     ThreadRange threads;  // The innermost team there.
     bool is_inside;       // Of the team whose turn it is.
     bool admits_barriers;
+    const Op* obstacle = nullptr;  // The branch without which it would.
   };
 
   static bool is_filled_by_proxy(const SharedAccess& access) {
@@ -191,6 +195,9 @@ class TeamPlanner {
         for (size_t member = index; member < end_of_run; ++member)
           add_all(exposed, summary_of(block[member], place).exposed, unordered);
         if (is_open && !exposed.empty() && find_conflict(pending(), exposed)) decisions_.preceded.insert(&op);
+      }
+      if (place.obstacle != nullptr && !next.exposed.empty() && find_conflict(pending(), next.exposed)) {
+        decisions_.predicated.insert(place.obstacle);
       }
       if (decisions_.preceded.contains(&op) && place.threads.contains(team_)) done.append(passing(team_barrier));
       done.append(next);
@@ -289,7 +296,11 @@ class TeamPlanner {
       return summary;
     }
     if (!ir::any_op_within(op, [&](const Op& inner) { return matters(inner); })) return {};
-    place.admits_barriers = place.admits_barriers && accesses_.admits_barriers(op, team_);
+    if (place.obstacle != nullptr && !can_predicate_within(op, accesses_.view_of(team_))) place.obstacle = nullptr;
+    if (place.admits_barriers && !accesses_.admits_barriers(op, team_)) {
+      place.admits_barriers = false;
+      if (can_predicate(op)) place.obstacle = &op;
+    }
     Summary summary = walk(op.body(), place, {});
     if (op.is(ops::loop) || op.is(ops::while_loop)) return summary_of_loop(op, place, std::move(summary));
     if (!op.is(ops::branch)) return summary;
@@ -376,7 +387,12 @@ void insert_barriers(ir::Kernel& kernel, const ir::Program& program) {
   if (!ir::any_op(kernel.body, &touches_shared_memory)) return;
   list_awaited_regions(kernel);
   move_shared_tests_into_loops(kernel.body);
-  carry_out(kernel.body, decide(kernel, program));
+  Decisions decisions = decide(kernel, program);
+  if (!decisions.predicated.empty()) {
+    predicate_branches(kernel, decisions.predicated);
+    decisions = decide(kernel, program);
+  }
+  carry_out(kernel.body, decisions);
   insert_proxy_fences(kernel);
 }
 

@@ -195,7 +195,8 @@ class Scope:
         position = self.draft.pick([f"(i * {columns} + j)", f"(j * {rows} + i)"])
         run = self.draft.pick([1, 2, 8])
         if tile.size % (run * self.threads) == 0:
-            place = f"({position} // {run} % {self.threads}, {position} // {run * self.threads} * {run} + {position} % {run})"
+            owner = f"{position} // {run} % {self.threads}"
+            place = f"({owner}, {position} // {run * self.threads} * {run} + {position} % {run})"
             self.emit(f"T.annotate_layout({{{tile.name}: T.Fragment({tile.shape}, forward_fn=lambda i, j: {place})}})")
 
     def holds(self, tile: Tile) -> bool:

@@ -87,6 +87,21 @@ class _Threads:
             step.emit(f"{board.name}[{scope.lane}] += {board.name}[{scope.lane} + {half}]")
         scope.emit(self._mixed(any_element(scope, scope.publish(board), ["tx"])))
 
+    def divergent_exchange(self) -> None:
+        """Only some threads take part, and which ones is not known until run time."""
+        scope, draft = self.scope, self.draft
+        board = scope.allocate((scope.threads,), "int32", space="shared", is_wide=True)
+        scope.emit(f"{board.name}[{scope.lane}] = {self.value}")
+        taking = draft.pick([f"{self.value} % 3 != 0", f"{scope.lane} < 20 + bx * 33", "tx % 2 == 0", "tx >= 7"])
+        body = scope.inner(f"if {taking}:")
+        if draft.chance(0.4):
+            body = body.inner("for r in T.serial(2):")
+        seen = draft.name("seen")
+        body.emit(f"{seen} = {any_element(scope, board, ['tx'])}", f"{board.name}[{scope.lane}] = {seen} + 1")
+        if draft.chance(0.3):
+            body = body.inner(f"if {seen} % 2 == 0:")
+        body.emit(self._mixed(any_element(scope, scope.publish(board), ["tx"])))
+
     def shuffle(self) -> None:
         if self.scope.threads % 32 or self.scope.first_thread % 32:
             return
@@ -127,6 +142,7 @@ def thread_code(scope: Scope) -> None:
         threads.repeat: 0.5,
         threads.write: 4,
         threads.exchange: 1.5,
+        threads.divergent_exchange: 1,
         threads.shuffle: 1.5,
         threads.vector: 1,
     }

@@ -57,16 +57,16 @@ def _statements(scope: Scope, count: int) -> None:
 
 def _close(scope: Scope, outer_tiles: int) -> None:
     """Sends to outputs what the scope computed and nothing has used."""
+    if scope.draft.lines[-1].endswith(":"):
+        tiles.load(scope)
     for tile in scope.tiles[outer_tiles:]:
         if tile.base is None and not tile.is_observed:
             tiles.store(scope, tile)
 
 
 def _block(scope: Scope, count: int) -> None:
-    outer_tiles, lines = len(scope.tiles), len(scope.draft.lines)
+    outer_tiles = len(scope.tiles)
     _statements(scope, count)
-    if len(scope.draft.lines) == lines:
-        tiles.load(scope)
     _close(scope, outer_tiles)
 
 

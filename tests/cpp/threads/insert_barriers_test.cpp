@@ -97,11 +97,11 @@ TEST(InsertBarriers, FollowsJumpsAndSkippedLoops) {
     sync_threads)");
 }
 
-TEST(InsertBarriers, StaysOutOfDivergentCodeAndGroups) {
+TEST(InsertBarriers, StaysOutOfDivergentLoopsAndGroups) {
   expect_added(R"(
   s[tx] = 1
 + sync_threads
-  if a[tx] > 0:
+  for i in 0..a[tx]:
     t[tx] = s[0]
     a[tx] = t[0]
 + sync_threads
@@ -112,6 +112,24 @@ TEST(InsertBarriers, StaysOutOfDivergentCodeAndGroups) {
     group: own[tx] = 1
 +   sync_threads
     a[tx] = own[0])");
+}
+
+TEST(InsertBarriers, TakesADivergentBranchApartOnlyIfItMust) {
+  expect_added("\n  if tx < n:\n    s[tx] = 1\n    a[tx] = s[tx]");
+  expect_rewrite(passes::insert_barriers, kernel(R"(
+  if tx < n:
+    for i in 0..2:
+      let x = s[0]
+      s[tx] = x
+  else: a[tx] = 0)"),
+                 kernel(R"(
+  let taken = tx < n
+  for i in 0..2:
+    sync_threads
+    let x = select(taken, s[0], 0)
+    sync_threads
+    if taken: s[tx] = x
+  if not taken: a[tx] = 0)"));
 }
 
 TEST(InsertBarriers, SplitsAStatementThatRacesWithItself) {
