@@ -244,28 +244,33 @@ class TeamPlanner {
 
   const Summary& summary_of(const Op& op, const Place& place) {
     if (const auto found = summaries_.find(&op); found != summaries_.end()) return found->second;
-    Summary summary = own_accesses(op, place);
-    summary.append(op.blocks.empty() ? effect_on_order(op, place) : summary_of_blocks(op, place));
+    Summary summary = own_accesses(op, place, true);
+    Summary rest = own_accesses(op, place, false);
+    rest.append(op.blocks.empty() ? effect_on_order(op, place) : summary_of_blocks(op, place));
+    if ((place.admits_barriers || place.obstacle != nullptr) && find_conflict(summary.onward.pending, rest.exposed)) {
+      if (place.admits_barriers) {
+        decisions_.split.insert(&op);
+        summary.append(passing(team_barrier));
+      } else {
+        decisions_.predicated.insert(place.obstacle);
+      }
+    }
+    summary.append(rest);
     return summaries_[&op] = std::move(summary);
   }
 
-  Summary own_accesses(const Op& op, const Place& place) {
+  // Those of its expressions, which come first, or the others.
+  Summary own_accesses(const Op& op, const Place& place, bool are_loads) const {
+    Summary summary;
     const auto found = made_by_.find(&op);
-    if (!place.is_inside || found == made_by_.end()) return {};
-    Summary loads;
-    Summary rest;
+    if (!place.is_inside || found == made_by_.end()) return summary;
     for (const size_t index : found->second) {
       const SharedAccess& access = accesses_.all()[index];
-      Summary& part = access.is_load ? loads : rest;
-      part.onward.pending[index] = unordered;
-      if (access.kind != Kind::completion) part.exposed[index] = unordered;
+      if (access.is_load != are_loads) continue;
+      summary.onward.pending[index] = unordered;
+      if (access.kind != Kind::completion) summary.exposed[index] = unordered;
     }
-    if (place.admits_barriers && op.blocks.empty() && find_conflict(loads.onward.pending, rest.exposed)) {
-      decisions_.split.insert(&op);
-      loads.append(passing(team_barrier));
-    }
-    loads.append(rest);
-    return loads;
+    return summary;
   }
 
   bool releases(const Op& op) const {

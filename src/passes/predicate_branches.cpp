@@ -1,5 +1,7 @@
 #include "passes/predicate_branches.h"
 
+#include <algorithm>
+
 #include "ir/make.h"
 #include "ir/ops.h"
 #include "ir/traverse.h"
@@ -92,7 +94,11 @@ bool can_predicate_within(const Op& op, const Uniformity& view) {
 void predicate_branches(ir::Kernel& kernel, const std::set<const Op*>& branches) {
   Predicator(kernel, branches).visit(kernel.body, threads_of(kernel));
   // A variable that has left its branch must not meet another definition of itself.
-  kernel.body = ir::clone(kernel.body);
+  std::set<uint64_t> defined;
+  const auto redefines = [&](const Op& op) {
+    return std::ranges::any_of(op.results, [&](const Expr& result) { return !defined.insert(result->id).second; });
+  };
+  if (ir::any_op(kernel.body, redefines)) kernel.body = ir::clone(kernel.body);
 }
 
 }  // namespace tilewright::passes

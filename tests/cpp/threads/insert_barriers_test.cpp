@@ -137,6 +137,19 @@ TEST(InsertBarriers, SplitsAStatementThatRacesWithItself) {
                  kernel("\n  let loaded = s[tx + 1]\n  sync_threads\n  s[tx] = loaded\n  t[tx] = t[tx + 128]"));
 }
 
+TEST(InsertBarriers, OrdersAConditionOrAnExtentBeforeItsBlock) {
+  expect_rewrite(passes::insert_barriers, kernel(R"(
+  if s[0] > 0: s[tx] = 0
+  for i in 0..t[0]: t[tx] = 0)"),
+                 kernel(R"(
+  let loaded = s[0] > 0
+  sync_threads
+  if loaded: s[tx] = 0
+  let loaded_1 = t[0]
+  sync_threads
+  for i in 0..loaded_1: t[tx] = 0)"));
+}
+
 TEST(InsertBarriers, OrdersTheTestOfAWhileLoop) {
   expect_rewrite(passes::insert_barriers, kernel("\n  while s[0] < n: if tx == 0: s[0] = s[0] + 1"), kernel(R"(
   while true:
