@@ -1,0 +1,77 @@
+// One instruction, as its model sees it. Models only compute: reading and writing do all the checks.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "ir/op.h"
+
+namespace tilewright::sim::npu {
+
+// Names the read that a meaningless value came from. 0 is none.
+using Origin = uint16_t;
+
+// A scalar, held as machine/numbers.h says.
+struct Number {
+  uint64_t bits = 0;
+  Origin origin = 0;
+
+  int64_t integer() const { return static_cast<int64_t>(bits); }
+};
+
+// Elements on their way, dense and row-major.
+struct Tile {
+  ir::Scalar type = ir::Scalar::uint8;
+  int64_t count = 0;
+  std::vector<uint8_t> bytes;
+  std::vector<Origin> origins;  // One for each element, or none if all are meaningful.
+
+  Tile() = default;
+  Tile(ir::Scalar element, int64_t elements);  // Zeros.
+
+  Number get(int64_t index) const;
+  void set(int64_t index, Number value);
+  Origin origin(int64_t index) const { return origins.empty() ? 0 : origins[index]; }
+  void taint(int64_t index, Origin origin);  // Does nothing for origin 0.
+};
+
+struct Place;
+
+// Where a region lies. A model may change all but `place`: accesses are tested against the buffer, not the region.
+struct View {
+  const Place* place = nullptr;
+  ir::Scalar type = ir::Scalar::uint8;
+  int64_t offset = 0;  // From the start of the buffer. These count elements of `type`.
+  int64_t rows = 1;
+  int64_t columns = 1;
+  int64_t pitch = 0;
+  // Elements past the end of the buffer read as meaningless, where they would be a finding.
+  bool may_overrun = false;
+
+  int64_t count() const { return rows * columns; }
+  View first(int64_t elements) const { return {place, type, offset, 1, elements, elements, may_overrun}; }
+};
+
+class Port;
+
+struct Work {
+  const ir::Op& op;
+  std::span<const View> views;       // One for each region.
+  std::span<const Number> operands;  // Scalars all.
+  Port& port;
+
+  Tile read(const View& view) const;
+  void write(const View& view, const Tile& tile) const;
+  // These raise a CheckError at the statement.
+  void require_aligned(const View& view, int64_t bytes) const;  // Its start, and its pitch if its rows have gaps.
+  int64_t meaningful(Number value) const;                       // For what becomes an address or a count.
+  [[noreturn]] void fail(std::string_view message, std::string_view hint) const;
+};
+
+using Model = void (*)(const Work& work);
+
+// Null if the statement is not one of theirs.
+Model find_tile_model(const ir::Op& op);
+Model find_vector_model(const ir::Op& op);
+
+}  // namespace tilewright::sim::npu

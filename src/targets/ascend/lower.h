@@ -1,0 +1,45 @@
+// From a traced Ascend program to what each core runs.
+#pragma once
+
+#include <map>
+
+#include "ir/program.h"
+#include "targets/ascend/chip.h"
+
+namespace tilewright::ascend {
+
+struct Placement {
+  Memory memory = Memory::ub;
+  int64_t address = 0;        // Of version 0.
+  int64_t version_bytes = 0;  // From one version to the next: the buffer's size, padded.
+  int64_t versions = 1;
+  bool is_fixed = false;  // Its address was given, not planned.
+};
+using Placements = std::map<ir::Buffer, Placement, ir::BufferOrder>;  // By storage, never by view.
+
+struct LoweredKernel {
+  // Its name, grid, indices, buffers, attributes and remarks. Its body is empty.
+  ir::Kernel kernel;
+  Chip chip = Chip::a3;
+  // Scalar statements and those of ops.h from "Tiles" on. A core with nothing to do has none.
+  ir::Block cube;
+  ir::Block vector;
+  Placements placements;
+  bool has_threads = false;  // It holds a SIMT function, whose data cache takes part of UB.
+
+  Memory memory_of(const ir::Buffer& buffer) const;  // `global` for what has no placement.
+};
+
+struct Lowered {
+  ir::Program program;  // The traced one, with the compiler's workspaces appended to its parameters.
+  std::vector<LoweredKernel> kernels;
+};
+
+bool is_ascend(const ir::Program& program);
+Lowered lower(const ir::Program& program);
+
+// The use of one memory, line by line. Empty if the kernel has nothing there.
+std::vector<std::string> itemise(const LoweredKernel& kernel, Memory memory);
+std::string to_string(const Lowered& lowered);
+
+}  // namespace tilewright::ascend

@@ -1,0 +1,89 @@
+// The statements of Ascend kernels. Each comment reads: results = name [regions] (operands) {attributes}.
+//
+// A kernel is Ascend's if it has the attribute `dialect`, "adapter" or "mainline". Its first block index is the
+// group and its second the vector core of the group, whose extent is 1 or 2. Its other attributes:
+//   chip            "a3" or "a5".
+//   shares_rows     The source describes both vector cores as one; the compiler halves its UB buffers.
+//   auto_split      Statements outside a `scope` go to the core that can run them.
+//   auto_flags, auto_cross_flags, reuse_memory      The compiler orders pipes, orders cores, overlaps dead buffers.
+//
+// On-chip buffers are shared buffers or fragments; `place` or their use says in which memory. Locals belong to the
+// scalar unit, and fragments that only a `vector_function` names belong to that function. The portable `let`,
+// `store`, `for`, `while`, `if`, jumps, `assert` and `print` run on the scalar pipe, as does every load in an operand.
+//
+// A tile operand is a box, seen as rows of its last axis (window.h). Tiles are modelled row-major in every memory.
+#pragma once
+
+#include "ir/ops.h"
+
+namespace tilewright::ascend::ops {
+
+using enum ir::Access;
+using ir::OpInfo;
+inline constexpr int any = OpInfo::any;
+
+// ---- As traced. Lowering removes these, and the portable `copy`, `fill`, `reduce` and `parallel`. ----
+
+// place [buffer] {memory, address, versions}, each optional. Holds for the whole kernel.
+inline constexpr OpInfo place{.name = "ascend.place", .regions = 1};
+// scope {core}: only the "cube" core or the "vector" cores run the body.
+inline constexpr OpInfo scope{.name = "ascend.scope", .blocks = 1, .is_pure = true};
+// copy [source, destination] (padding?) {`move`'s}. A point takes the other side's extents. What both boxes have,
+// and lies inside a tensor, moves. With `padding`, the rest of an on-chip destination is set to it.
+inline constexpr OpInfo copy{.name = "ascend.copy", .operands = any, .regions = 2, .access = {read, write}};
+
+// ---- Tiles ----
+
+// move [source, destination] (rows, columns, source pitch, destination pitch, padded rows?, padded columns?,
+// padding?) {relu, transpose, combiner, vector_core, rounding}. Moves rows from the start of one box to the start of
+// the other, converting the values; pitches count elements. The boxes only bound what is touched. With `transpose`,
+// `rows` and `columns` are the destination's. With `combiner` it is atomic. `vector_core` says whose UB the cube
+// writes. The memories give the pipe (`path_between`).
+inline constexpr OpInfo move{.name = "ascend.move", .operands = any, .regions = 2, .access = {read, write}};
+// matmul [a, b, c] (clear) {transpose_a, transpose_b}. c = (clear ? 0 : c) + a b, with c in L0C, on pipe M.
+// Lowering stages operands that lie in L1 through L0A and L0B, and leaves no transposes.
+inline constexpr OpInfo matmul{.name = "ascend.matmul", .operands = 1, .regions = 3, .access = {read, read, update}};
+// vector [destination, sources...] (scalars) {function, ...}. One function of functions.h, in UB, on pipe V.
+inline constexpr OpInfo vector{.name = "ascend.vector",
+                               .operands = any,
+                               .regions = 1,
+                               .access = {write},
+                               .has_extra_regions = true,
+                               .extra_access = read};
+// thread? = vector_function (threads?) {kind}. The body is one instruction of pipe V, and sees the variables and
+// locals around it as they were when it was issued. `kind` is "simt", "simd", or "loop" for a T.Parallel that is
+// no tile operation. The simulator runs the body in order, as one thread: scalar statements, `parallel` as nested
+// loops, and whatever has a model (sim/ascend/work.h).
+inline constexpr OpInfo vector_function{.name = "ascend.vector_function", .results = any, .operands = any, .blocks = 1};
+
+// ---- Order. Pipes are named as in chip.h. The compiler's own statements carry {automatic}. ----
+
+// set_flag (id) {from, to} fires once the earlier work of `from` is complete; wait_flag (id) {from, to} holds `to`.
+inline constexpr OpInfo set_flag{.name = "ascend.set_flag", .operands = 1};
+inline constexpr OpInfo wait_flag{.name = "ascend.wait_flag", .operands = 1};
+// barrier {pipe}: the pipe finishes its earlier work first. With no pipe, the whole core does.
+inline constexpr OpInfo barrier{.name = "ascend.barrier"};
+// set_cross_flag (id) {pipe, reach}. `reach` is 0 for all cores of this kind, 1 for the vector cores of the group, 2
+// between the cube and both vector cores, and 4 between the cube and one, which it names as id or id + 16.
+inline constexpr OpInfo set_cross_flag{.name = "ascend.set_cross_flag", .operands = 1};
+// wait_cross_flag (id) {pipe?, reach?}. With no pipe it holds the scalar unit, and so all later work.
+inline constexpr OpInfo wait_cross_flag{.name = "ascend.wait_cross_flag", .operands = 1};
+// Every core that has work in the kernel drains its pipes and waits for the others.
+inline constexpr OpInfo sync_all{.name = "ascend.sync_all"};
+// Writes this core's scalar stores back to global memory.
+inline constexpr OpInfo flush{.name = "ascend.flush"};
+// select_version [buffer] (index). Later statements of this core mean that version of the buffer.
+inline constexpr OpInfo select_version{.name = "ascend.select_version", .operands = 1, .regions = 1};
+
+// ---- Debugging ----
+
+// printf (values) {message}, a C format. dump [tile] {message, columns} prints the elements.
+inline constexpr OpInfo printf{.name = "ascend.printf", .operands = any};
+inline constexpr OpInfo dump{.name = "ascend.dump", .regions = 1, .access = {read}};
+
+inline constexpr std::array all{
+    &place,          &scope,     &copy,    &move,           &matmul,          &vector,   &vector_function,
+    &set_flag,       &wait_flag, &barrier, &set_cross_flag, &wait_cross_flag, &sync_all, &flush,
+    &select_version, &printf,    &dump};
+
+}  // namespace tilewright::ascend::ops
