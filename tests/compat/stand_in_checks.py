@@ -171,3 +171,19 @@ def test_properties_streams_and_events():
 def test_graphs_are_refused():
     with pytest.raises(tilelang.DeviceError, match="CUDA graphs need a real GPU"):
         torch.cuda.CUDAGraph()
+
+
+def test_the_host_stands_in_for_an_npu_too():
+    import torch_npu
+
+    host = torch.ones(4)
+    for tensor in (host.npu(), host.to("npu:0"), torch.ones(4, device="npu") * 1, host.cuda().to(torch.device("npu"))):
+        assert (str(tensor.device), tensor.is_npu, tensor.is_cuda, tensor.cpu().is_npu) == ("npu:0", True, False, False)
+    layer = torch.nn.Linear(4, 1).npu()
+    layer(host.npu()).sum().backward()
+    assert layer.weight.grad.tolist() == [[1.0] * 4]
+    assert torch.npu.get_device_properties(torch.npu.current_device()).cube_core_num == 32
+    with pytest.raises(RuntimeError, match="there is no npu:1"):
+        torch.npu.set_device(1)
+    with pytest.raises(RuntimeError, match=r"torch_npu\.npu_rotary_mul` needs a real NPU"):
+        torch_npu.npu_rotary_mul(host, host, host)

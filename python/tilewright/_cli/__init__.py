@@ -13,7 +13,8 @@ import tilewright
 from tilewright import _core
 
 _RUN_USAGE = (
-    "tilewright run [--check] [--ops] [--target TARGET] [--no-stand-in] (SCRIPT | -m MODULE | -c CODE) [ARGUMENT ...]"
+    "tilewright run [--check] [--ops] [--device {cuda,npu}] [--target TARGET] [--no-stand-in]\n"
+    "                      (SCRIPT | -m MODULE | -c CODE) [ARGUMENT ...]"
 )
 
 
@@ -26,8 +27,9 @@ def _parser() -> argparse.ArgumentParser:
     run = commands.add_parser("run", help=summary, description=summary, usage=_RUN_USAGE, allow_abbrev=False)
     run.add_argument("--check", action="store_true", help="run kernels on the simulator, and report races and hangs")
     run.add_argument("--ops", action="store_true", help="resolve `tile_kernels` to Tilewright's operators too")
+    run.add_argument("--device", choices=["cuda", "npu"], help="the device that operator libraries choose")
     run.add_argument("--target", help="the default target, such as sm_80")
-    run.add_argument("--no-stand-in", action="store_true", help='with no GPU, do not let the host stand in for "cuda"')
+    run.add_argument("--no-stand-in", action="store_true", help='do not let the host stand in for "cuda" and "npu"')
 
     summary = "show the layouts, memory, pipeline and code of the kernels that a script compiles"
     explain = commands.add_parser("explain", help=summary, description=summary)
@@ -52,7 +54,7 @@ def _split_program(words: Sequence[str]) -> tuple[list[str], list[str]]:
         return list(words), []
     end = 1
     while end < len(words) and (words[end].startswith("--") or words[end] == "-h"):
-        end += 2 if words[end] == "--target" else 1
+        end += 2 if words[end] in ("--target", "--device") else 1
     return [word for word in words[:end] if word != "--"], list(words[end:])
 
 
@@ -63,7 +65,7 @@ def _run(options: argparse.Namespace, program: list[str]) -> NoReturn:
     if options.target:
         _core.resolve_target(options.target)
         os.environ["TILEWRIGHT_TARGET"] = options.target
-    tilewright.compat.install(stand_in=not options.no_stand_in, ops=options.ops)
+    tilewright.compat.install(stand_in=not options.no_stand_in, ops=options.ops, device=options.device)
     os.execv(sys.executable, [sys.executable, *program])
 
 

@@ -14,7 +14,7 @@ import sys
 
 class _Trigger:
     def find_spec(self, name: str, path: object = None, target: object = None) -> importlib.machinery.ModuleSpec | None:
-        if name not in ("tilelang", "tvm", "tile_kernels", "torch"):
+        if name not in ("tilelang", "tvm", "tile_kernels", "torch", "torch_npu"):
             return None
         # A new list, because the import that called us is still walking the old one.
         sys.meta_path = [finder for finder in sys.meta_path if finder is not self]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import time
 import types
@@ -13,15 +14,16 @@ import torch
 
 from tilewright import DeviceError
 from tilewright.carver.arch import driver
-from tilewright.compat._stand_in.tensors import is_cuda
+from tilewright.compat._stand_in.tensors import absent_kind, device_of_kind
 
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
+HOST_BYTES = os.sysconf("SC_PHYS_PAGES") * _PAGE_BYTES
 _PROPERTIES = types.SimpleNamespace(
     name=driver.get_device_name(),
     major=9,
     minor=0,
     multi_processor_count=driver.get_num_sms(),
-    total_memory=os.sysconf("SC_PHYS_PAGES") * _PAGE_BYTES,
+    total_memory=HOST_BYTES,
     L2_cache_size=50 << 20,
     shared_memory_per_block=driver.get_shared_memory_per_block(),
     shared_memory_per_block_optin=driver.get_max_dynamic_shared_size_bytes(),
@@ -90,7 +92,7 @@ class _DeviceContext(contextlib.nullcontext[None]):
 def _set_device(device: object) -> None:
     """There is nothing to set, but a second GPU is refused."""
     if device != -1:
-        is_cuda(device)
+        absent_kind(device)
 
 
 def _set_stream(stream: Stream) -> None:
@@ -110,8 +112,9 @@ class Generator(torch._C.Generator, metaclass=_AnyGenerator):  # type: ignore[mi
     """It draws the host generator's numbers, which are not those that a GPU would draw from the same seed."""
 
     def __new__(cls, device: object = "cpu") -> Any:
-        generator = super().__new__(cls, "cpu" if is_cuda(device) else device)
-        generator._device = torch.device("cuda", 0) if is_cuda(device) else torch.device(device)
+        kind = absent_kind(device)
+        generator = super().__new__(cls, "cpu" if kind else device)
+        generator._device = device_of_kind(kind) if kind else torch.device(device)
         return generator
 
     @property
@@ -125,7 +128,7 @@ _DO_NOTHING = (
 )  # fmt: skip
 _ZERO = ("current_device", "memory_allocated", "max_memory_allocated", "memory_reserved", "max_memory_reserved")
 
-_FUNCTIONS: dict[str, object] = {
+FUNCTIONS: dict[str, object] = {
     **dict.fromkeys(_DO_NOTHING, _always(None)),
     **dict.fromkeys(_ZERO, _always(0)),
     "is_available": _always(True),
@@ -164,7 +167,7 @@ def _redirect_autocast() -> None:
     initialize = torch.autocast.__init__
 
     def on_host(self: Any, device_type: str, dtype: Any = None, *arguments: Any, **keywords: Any) -> None:
-        if device_type == "cuda":
+        if absent_kind(device_type):
             device_type, dtype = "cpu", dtype or torch.float16
         initialize(self, device_type, dtype, *arguments, **keywords)
 
@@ -172,14 +175,18 @@ def _redirect_autocast() -> None:
 
 
 def install() -> None:
-    vars(torch.cuda).update(_FUNCTIONS)
+    vars(torch.cuda).update(FUNCTIONS)
     if accelerator := getattr(torch, "accelerator", None):
-        vars(accelerator).update({name: value for name, value in _FUNCTIONS.items() if hasattr(accelerator, name)})
+        vars(accelerator).update({name: value for name, value in FUNCTIONS.items() if hasattr(accelerator, name)})
         accelerator.current_accelerator = _always(torch.device("cuda"))
         accelerator.current_device_index, accelerator.set_device_index = _always(0), _set_device
     for name in ("range_push", "range_pop", "range_start", "range_end", "mark"):
         setattr(torch.cuda.nvtx, name, _always(0))
     torch.cuda.profiler.start = torch.cuda.profiler.stop = _always(None)
+
+
+@functools.cache
+def install_for_any_device() -> None:
     torch.Tensor.record_stream = _always(None)
     torch.Generator = Generator
     torch.compile = _compile

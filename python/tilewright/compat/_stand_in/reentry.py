@@ -13,9 +13,10 @@ from typing import Any
 
 import torch
 
-from tilewright.compat._stand_in.tensors import StandInMode, claims_cuda, tag, tensors_in
+from tilewright.compat._stand_in.tensors import StandInMode, first_claim, tag, tensors_in
 
 _TORCH_NAMESPACES = ("aten", "prim", "quantized", "c10d", "inductor", "debugprims", "rngprims", "_")
+_DISPATCH_KEYS = {None: "CPU", "cuda": "CUDA", "npu": "PrivateUse1"}
 
 
 def _in_mode(func: Callable[..., Any]) -> Callable[..., Any]:
@@ -35,19 +36,19 @@ def _cover_backward() -> None:
     state = threading.local()
 
     def run_backward(outputs: Any, *arguments: Any, **keywords: Any) -> Any:
-        was_on_cuda = getattr(state, "is_on_cuda", False)
-        state.is_on_cuda = any(map(claims_cuda, tensors_in(outputs)))
+        outer_kind = getattr(state, "kind", None)
+        state.kind = first_claim(outputs)
         try:
             return run_engine(outputs, *arguments, **keywords)
         finally:
-            state.is_on_cuda = was_on_cuda
+            state.kind = outer_kind
 
     apply = torch.autograd.function.BackwardCFunction.apply
 
     def apply_backward(context: Any, *gradients: Any) -> Any:
-        if getattr(state, "is_on_cuda", False):
+        if kind := getattr(state, "kind", None):
             for gradient in tensors_in(gradients):
-                tag(gradient)
+                tag(gradient, kind)
         return apply(context, *gradients)
 
     torch.autograd._engine_run_backward = run_backward
@@ -55,14 +56,14 @@ def _cover_backward() -> None:
 
 
 def _cover_custom_operators() -> None:
-    """torch dispatches every call to the CPU's kernel, so that one picks between the program's CPU and CUDA kernels."""
+    """torch dispatches every call to the CPU's kernel, so that one picks among the program's kernels."""
     register = torch.library.Library.impl
 
     def impl(library: Any, name: Any, func: Callable[..., Any], dispatch_key: str = "", **keywords: Any) -> None:
         key = dispatch_key or library.dispatch_key
         if library.ns.startswith(_TORCH_NAMESPACES) or func is torch.library.fallthrough_kernel:
             register(library, name, func, dispatch_key, **keywords)
-        elif key not in ("CPU", "CUDA"):
+        elif key not in _DISPATCH_KEYS.values():
             is_kernel = not key or key.startswith("Composite")
             register(library, name, _in_mode(func) if is_kernel else func, dispatch_key, **keywords)
         else:
@@ -77,12 +78,13 @@ def _cover_custom_operators() -> None:
 
 def _dispatcher(kernels: dict[str, Callable[..., Any]]) -> Callable[..., Any]:
     def dispatch(*arguments: Any, **keywords: Any) -> Any:
-        key = "CUDA" if any(map(claims_cuda, tensors_in(arguments))) else "CPU"
+        key = _DISPATCH_KEYS[first_claim(arguments)]
         return (kernels.get(key) or next(iter(kernels.values())))(*arguments, **keywords)
 
     return dispatch
 
 
+@functools.cache
 def install() -> None:
     StandInMode().__enter__()
     thread: Any = threading.Thread

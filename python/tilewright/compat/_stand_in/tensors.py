@@ -1,4 +1,4 @@
-"""The mode that makes host tensors claim to be on the GPU."""
+"""The mode that makes host tensors claim to be on a GPU or an NPU."""
 
 from __future__ import annotations
 
@@ -13,16 +13,28 @@ import torch.utils._device
 from torch import Tensor
 from torch.nn import functional
 
-_TAG = "_tilewright_claims_cuda"
+_TAG = "_tilewright_claimed_device"
 _ANNOUNCED = "TILEWRIGHT_STAND_IN_ANNOUNCED"  # In the environment, so that child processes stay quiet.
-_GPU = torch.device("cuda", 0)
+_HARDWARE = {"cuda": "GPU", "npu": "NPU"}
 _Keywords = dict[str, Any]
 
+absent_kinds: set[str] = set()  # The kinds of device that the host stands in for.
 
-def _announce() -> None:
-    if _ANNOUNCED not in os.environ:
-        os.environ[_ANNOUNCED] = "1"
-        print('tilewright: there is no GPU, so the host stands in for "cuda"', file=sys.stderr)
+
+@functools.cache
+def _announce(kind: str) -> None:
+    if kind not in (announced := os.environ.get(_ANNOUNCED, "")):
+        os.environ[_ANNOUNCED] = f"{announced} {kind}"
+        print(f'tilewright: there is no {_HARDWARE[kind]}, so the host stands in for "{kind}"', file=sys.stderr)
+
+
+@functools.cache
+def device_of_kind(kind: str) -> Any:
+    """Once torch knows the name "npu", it takes that for its accelerator. So it learns the name only when needed."""
+    if kind == "npu" and torch._C._get_privateuse1_backend_name() != "npu":
+        torch.utils.rename_privateuse1_backend("npu")
+    with torch._C.DisableTorchFunction():
+        return torch.device(kind, 0)
 
 
 def _storage(tensor: Any) -> Any:
@@ -34,14 +46,19 @@ def _storage(tensor: Any) -> Any:
         return None
 
 
-def claims_cuda(tensor: Any) -> bool:
-    return hasattr(_storage(tensor), _TAG)
+def claim(tensor: Any) -> str | None:
+    """The kind of device that a host tensor says it is on."""
+    return getattr(_storage(tensor), _TAG, None)
 
 
-def tag(tensor: Any) -> Any:
+def first_claim(values: object) -> str | None:
+    return next(filter(None, map(claim, tensors_in(values))), None)
+
+
+def tag(tensor: Any, kind: str) -> Any:
     if (storage := _storage(tensor)) is not None and storage.device.type == "cpu":
-        _announce()
-        setattr(storage, _TAG, True)
+        _announce(kind)
+        setattr(storage, _TAG, kind)
     return tensor
 
 
@@ -53,37 +70,39 @@ def tensors_in(value: object) -> Iterator[Any]:
             yield from tensors_in(item)
 
 
-def is_cuda(device: object) -> bool:
-    """A bare number names a GPU."""
+def absent_kind(device: object) -> str | None:
+    """The kind of `device`, if the host stands in for it. A bare number names a GPU."""
     if not isinstance(device, int | str | torch.device):
-        return False
+        return None
     kind, _, index = (f"cuda:{device}" if isinstance(device, int) else str(device)).partition(":")
-    if kind == "cuda" and index not in ("", "0"):
-        raise RuntimeError(f"there is no cuda:{index}: the host stands in for one GPU, cuda:0")
-    return kind == "cuda"
+    if kind not in absent_kinds:
+        return None
+    if index not in ("", "0"):
+        raise RuntimeError(f"there is no {kind}:{index}: the host stands in for one {_HARDWARE[kind]}, {kind}:0")
+    return kind
 
 
-def _moved(result: Any, inputs: Sequence[Any], to_cuda: bool) -> Any:
+def _moved(result: Any, inputs: Sequence[Any], kind: str | None) -> Any:
     """A tensor that changes device must stop sharing memory with the one that it came from."""
-    if not isinstance(result, Tensor) or claims_cuda(result) == to_cuda:
+    if not isinstance(result, Tensor) or claim(result) == kind:
         return result
     is_shared = any(_storage(source) is _storage(result) for source in inputs) or not _storage(result).resizable()
     result = result.clone() if is_shared else result
-    return tag(result) if to_cuda else result
+    return tag(result, kind) if kind else result
 
 
 def _to(tensor: Any, *arguments: Any, **keywords: Any) -> Any:
     destination = keywords.get("device", keywords.get("other", arguments[0] if arguments else None))
     if isinstance(destination, Tensor | str | torch.device) or type(destination) is int:
-        to_cuda = claims_cuda(destination) if isinstance(destination, Tensor) else is_cuda(destination)
+        kind = claim(destination) if isinstance(destination, Tensor) else absent_kind(destination)
     else:
-        to_cuda = claims_cuda(tensor)
-    if not isinstance(destination, Tensor) and is_cuda(destination):
+        kind = claim(tensor)
+    if not isinstance(destination, Tensor) and absent_kind(destination):
         if "device" in keywords:
             keywords["device"] = "cpu"
         else:
             arguments = ("cpu", *arguments[1:])
-    return _moved(tensor.to(*arguments, **keywords), [tensor], to_cuda)
+    return _moved(tensor.to(*arguments, **keywords), [tensor], kind)
 
 
 def _cuda(tensor: Any, device: object = None, non_blocking: bool = False, **keywords: Any) -> Any:
@@ -91,19 +110,21 @@ def _cuda(tensor: Any, device: object = None, non_blocking: bool = False, **keyw
 
 
 def _device(*arguments: Any, **keywords: Any) -> Any:
+    if str(arguments[0] if arguments else keywords.get("type")).startswith("npu"):
+        device_of_kind("npu")
     is_index = len(arguments) == 1 and isinstance(arguments[0], int)
     return torch.device("cuda", *arguments) if is_index else torch.device(*arguments, **keywords)
 
 
-def _claimed(answer: object, question: Callable[[Any], object]) -> Callable[[Any], object]:
-    return lambda tensor: answer if claims_cuda(tensor) else question(tensor)
+def _claimed(answer: Callable[[str], object], question: Callable[[Any], object]) -> Callable[[Any], object]:
+    return lambda tensor: answer(kind) if (kind := claim(tensor)) else question(tensor)
 
 
 _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
-    Tensor.device.__get__: _claimed(_GPU, Tensor.device.__get__),
-    Tensor.is_cuda.__get__: claims_cuda,
-    Tensor.is_cpu.__get__: _claimed(False, Tensor.is_cpu.__get__),
-    Tensor.get_device: _claimed(0, Tensor.get_device),
+    Tensor.device.__get__: _claimed(device_of_kind, Tensor.device.__get__),
+    Tensor.is_cuda.__get__: _claimed("cuda".__eq__, Tensor.is_cuda.__get__),
+    Tensor.is_cpu.__get__: _claimed(lambda kind: False, Tensor.is_cpu.__get__),
+    Tensor.get_device: _claimed(lambda kind: 0, Tensor.get_device),
     Tensor.to: _to,
     Tensor.cuda: _cuda,
     Tensor.cpu: lambda tensor, **keywords: _to(tensor, "cpu", **keywords),
@@ -158,16 +179,16 @@ class StandInMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         inputs = list(tensors_in([*arguments, *keywords.values()]))
 
         if (device := _requested_device(func, keywords)) is not None:
-            to_cuda = is_cuda(device)
-            keywords["device"] = "cpu" if to_cuda else device
-            return _moved(func(*arguments, **keywords), inputs, to_cuda)
+            kind = absent_kind(device)
+            keywords["device"] = "cpu" if kind else device
+            return _moved(func(*arguments, **keywords), inputs, kind)
 
-        on_host = [_storage(tensor) for tensor in inputs if not claims_cuda(tensor)]
-        if len(on_host) == len(inputs):
+        if (kind := first_claim(inputs)) is None:
             return func(*arguments, **keywords)
+        on_host = [_storage(tensor) for tensor in inputs if not claim(tensor)]
         result = (_widened(func, inputs, keywords) if func in _PRODUCTS else func)(*arguments, **keywords)
         for tensor in tensors_in(result):
             # As with `host.copy_(gpu)`, a result that lies in a host input stays on the host.
             if not any(_storage(tensor) is storage for storage in on_host):
-                tag(tensor)
+                tag(tensor, claim(tensor) or kind)
         return result

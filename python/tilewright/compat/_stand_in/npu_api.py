@@ -1,0 +1,82 @@
+"""`torch.npu` and `torch_npu` for one Ascend 950 whose work is done at once on the host."""
+
+from __future__ import annotations
+
+import sys
+import types
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec
+from typing import Any, NoReturn
+
+import torch
+
+from tilewright import DeviceError
+from tilewright.compat._stand_in import cuda_api
+from tilewright.compat._stand_in.tensors import claim, device_of_kind
+
+_PROPERTIES = types.SimpleNamespace(
+    name="Ascend950",
+    cube_core_num=32,
+    vector_core_num=64,
+    multi_processor_count=32,
+    total_memory=cuda_api.HOST_BYTES,
+)
+
+
+def _refused(name: str) -> Callable[..., NoReturn]:
+    def refuse(*arguments: object, **keywords: object) -> NoReturn:
+        raise DeviceError(f"error: `{name}` needs a real NPU, and here the host stands in for one")
+
+    return refuse
+
+
+def _vendor_operator(name: str) -> Callable[..., NoReturn]:
+    if not name.startswith("npu_"):
+        raise AttributeError(f"the stand-in for torch_npu has no `{name}`")
+    return _refused(f"torch_npu.{name}")
+
+
+def _module(name: str, members: dict[str, object]) -> types.ModuleType:
+    module = sys.modules[name] = types.ModuleType(name, __doc__)
+    vars(module).update(members, __spec__=ModuleSpec(name, None, is_package=True), __path__=[], __file__=__file__)
+    return module
+
+
+def _to_npu(value: Any, device: object = None, non_blocking: bool = False) -> Any:
+    return value.to(f"npu:{device}" if isinstance(device, int) else device or "npu")
+
+
+def _set_device(device: object) -> None:
+    """There is nothing to set, but a second NPU is refused."""
+    _to_npu(torch.empty(0), device)
+
+
+class Stream(cuda_api.Stream):
+    npu_stream = 0
+
+    @property
+    def device(self) -> Any:
+        return device_of_kind("npu")
+
+
+def install() -> None:
+    stream = Stream()
+    members = {
+        **{name: value for name, value in cuda_api.FUNCTIONS.items() if name != "CUDAGraph"},
+        "get_device_name": lambda device=None: _PROPERTIES.name,
+        "get_device_properties": lambda device=None: _PROPERTIES,
+        "get_device_capability": lambda device=None: None,
+        "is_initialized": lambda: True,
+        "_is_in_bad_fork": lambda: False,
+        "set_device": _set_device,
+        "set_compile_mode": lambda **options: None,
+        "config": types.SimpleNamespace(allow_internal_format=False),
+        "Stream": Stream,
+        "current_stream": lambda device=None: stream,
+        "default_stream": lambda device=None: stream,
+        "NPUGraph": _refused("torch.npu.NPUGraph"),
+    }
+    torch.npu = sys.modules["torch_npu.npu"] = _module("torch.npu", members)
+    _module("torch_npu", {"npu": torch.npu, "__version__": torch.__version__, "__getattr__": _vendor_operator})
+    torch.Tensor.npu = torch.nn.Module.npu = _to_npu
+    torch.Tensor.is_npu = property(lambda tensor: claim(tensor) == "npu")
