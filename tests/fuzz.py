@@ -86,6 +86,7 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("--timeout", type=float, default=120, help="seconds for one program in one place")
     parser.add_argument("--minutes", type=float, default=math.inf, help="start no program after this long")
     parser.add_argument("--output", type=Path, default=Path("build/fuzz"), help="where failing programs are kept")
+    parser.add_argument("--record", type=Path, help="a file that gets a line with the outcome of each program")
     arguments = parser.parse_args()
     if unknown := set(arguments.places.split(",")) - {SOURCE, *places}:
         parser.error(f"--places takes {', '.join(places)} on this machine, not {', '.join(sorted(unknown))}")
@@ -104,11 +105,14 @@ def main() -> int:
     def investigate(case: int | Path, worker: Worker) -> None:
         name, text = (case.stem, case.read_text()) if isinstance(case, Path) else (str(case), generate(case))
         failure = worker.compare(text, runners)
+        if arguments.record:
+            outcome = f"fails on {failure.place}: {failure.kind}" if failure else f"agrees on {arguments.places}"
+            with arguments.record.open("a") as record:
+                print(name, outcome, file=record)
         if failure is None:
             return
         alike = kinds[failure.place, failure.kind]
         alike.append(name)
-        is_shown = len(alike) <= arguments.shrink
         suspects = [runner for runner in runners if runner.name == failure.place]
 
         def still_fails(smaller: str) -> bool:
@@ -118,12 +122,11 @@ def main() -> int:
             failure = found if is_same else failure
             return is_same
 
-        if is_shown and failure.kind != "no answer in time":
+        if len(alike) <= arguments.shrink and failure.kind != "no answer in time":
             text = shrink(text, still_fails)
         arguments.output.mkdir(parents=True, exist_ok=True)
         (arguments.output / f"{name}.py").write_text(text)
-        if is_shown:
-            print(f"---- {arguments.output / name}.py on {failure.place}: {failure.message}", flush=True)
+        print(f"---- {arguments.output / name}.py on {failure.place}: {failure.message}", flush=True)
 
     deadline = time.monotonic() + 60 * arguments.minutes
 

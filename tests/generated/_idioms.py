@@ -31,6 +31,27 @@ def softmax_step(scope: Scope, scores: Tile | None = None) -> None:
     scope.publish(scores)
 
 
+def running_sum(scope: Scope, total: Tile) -> None:
+    """Rescales the sums of earlier trips, and adds this trip's rows."""
+    rows = total.shape[0]
+    terms = scope.find(lambda tile: len(tile.shape) == 2 and tile.shape[0] == rows and not tile.is_wide)
+    terms = terms or tiles.load(scope, scope.allocate((rows, scope.draft.pick([8, 32, 48])), scope.draft.dtype()))
+    sign = f"T.max(T.min({Elements(scope, total.shape, total, 'float32').small(0)}, 1), -1)"
+    scope.inner(f"for i in T.Parallel({rows}):").emit(f"{total.name}[i] *= {sign}")
+    scope.emit(f"T.reduce_sum({scope.read(terms)}, {total.name}, dim=1, clear=False)")
+    scope.publish(total)
+
+
+def round_trip(scope: Scope) -> None:
+    """A tile goes out to a tensor and comes back, so that the load must wait for the store."""
+    tile = tiles.some_tile(scope)
+    window = sink(scope, tile.shape, tile.dtype)
+    scope.emit(f"T.copy({scope.read(tile)}, {window.region(scope)})", "T.sync_threads()")
+    back = scope.allocate(tile.shape, tile.dtype, is_wide=tile.is_wide)
+    scope.emit(f"T.copy({window.region(scope)}, {back.name})")
+    scope.publish(back)
+
+
 def gather(scope: Scope) -> None:
     """A load that is spelled as a loop, with rows picked by data or masked."""
     draft = scope.draft

@@ -14,6 +14,29 @@ from generated._scope import Draft, Index, Scope, joined
 from generated._thread_statements import thread_code
 from generated._values import uniform_condition
 
+OPTIMIZATIONS = [
+    "async_copies",
+    "block_order",
+    "deferred_joins",
+    "deferred_scales",
+    "dependent_launch",
+    "edge_masks",
+    "folded_clears",
+    "late_waits",
+    "matrix_moves",
+    "persistence",
+    "pipelining",
+    "register_handover",
+    "repeated_pipelined_loads",
+    "rotation",
+    "staged_stores",
+    "tma",
+    "tma_stores",
+    "warp_specialization",
+    "warp_stores",
+    "wgmma",
+]
+
 _MAX_DEPTH = 3
 _MAX_RUNS = 32
 
@@ -37,6 +60,7 @@ def _statements(scope: Scope, count: int) -> None:
         tiles.gemm: 2 * has_warps,
         thread_code: 2,
         idioms.softmax_step: 0.4,
+        idioms.round_trip: 0.5,
         idioms.gather: 0.8,
         idioms.transpose: 0.8,
         idioms.run_time_extent: 0.6,
@@ -79,6 +103,12 @@ def _open_loop(scope: Scope, pipelined: float) -> Scope:
         extent = draft.counter(trips)
     elif draft.chance(0.2):
         extent = f"T.min({trips}, {draft.pick(scope.indices).name} + {draft.between(0, 2)})"
+    if draft.chance(0.08):
+        cursor = draft.name("cursor")
+        scope.emit(f'{cursor} = T.alloc_var("int32", init=0)')
+        body = scope.inner(f"while {cursor} < {extent}:", index=index, loops=scope.loops + 1, may_jump=True)
+        body.emit(f"{index.name} = {cursor} + 0", f"{cursor} += 1")
+        return body
     stages = draft.weighted({0: 0.3, 1: 1, 2: 4, 3: 3, 4: 1}) if draft.chance(pipelined) else None
     kind = draft.pick(["serial", "serial", "unroll"]) if extent.isdigit() else "serial"
     header = f"T.{kind}({extent})" if stages is None else f"T.Pipelined({extent}, num_stages={stages})"
@@ -99,14 +129,17 @@ def _product_loop(scope: Scope) -> None:
     """The shapes of GEMM and attention, with anything at all between their steps."""
     draft = scope.draft
     total = tiles.fill(scope, tiles.accumulator(scope, draft.weighted({"float32": 10, "int32": 1})))
-    if draft.chance(0.3):
-        tiles.fill(scope, scope.allocate(total.shape[:1], "float32", space="fragment", is_wide=True))
+    sums = None
+    if draft.chance(0.4):
+        sums = tiles.fill(scope, scope.allocate(total.shape[:1], "float32", space="fragment", is_wide=True))
     body = _open_loop(scope, pipelined=0.9)
     if draft.chance(0.5):
         shape = (total.shape[0], draft.pick([16, 32, 64, 64]))
         scores = tiles.gemm(body, body.allocate(shape, "float32", space="fragment", is_wide=True))
         if draft.chance(0.5):
             idioms.softmax_step(body, scores)
+        if sums and draft.chance(0.6):
+            idioms.running_sum(body, sums)
         if draft.chance(0.6):  # Then the second product ends the trip.
             _statements(body, draft.pick([0, 0, 1]))
             scores.is_observed = True
@@ -181,6 +214,9 @@ def generate(seed: int) -> str:
 
     switches = ["tl.disable_warp_specialized", "tl.disable_tma_lower", "tl.disable_wgmma"]
     chosen = [switch for switch in switches if draft.chance(0.08)] + ["tl.enable_fast_math"] * draft.chance(0.4)
+    configs: dict[str, object] = dict.fromkeys(chosen, True)
+    if draft.chance(0.25):
+        configs["tilewright.disable"] = draft.random.sample(OPTIMIZATIONS, draft.between(1, 3))
     blocks = f"T.Kernel({joined(extents)}, threads={threads})"
     lines = [
         "import tilewright.language as T",
@@ -188,7 +224,7 @@ def generate(seed: int) -> str:
         "",
         f"SIZES = {draft.sizes}",
         f"MISALIGNED = {draft.misaligned}",
-        f"CONFIGS = {dict.fromkeys(chosen, True)}",
+        f"CONFIGS = {configs}",
         *(f'{name} = T.dynamic("{name}")' for name in draft.sizes),
         "",
         "",
