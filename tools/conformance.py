@@ -3,6 +3,7 @@
 
     tools/conformance.py FOLDER --json results.json          run them, on the GPU if there is one
     tools/conformance.py FOLDER --compile-only               compile every kernel to an sm_90a cubin, and run none
+    tools/conformance.py FOLDER --list tools/suites/NAME.txt only the programs of a suite
 
 A file named test_*.py runs under pytest, and any other as a script. Each gets its own process and working folder.
 """
@@ -16,6 +17,7 @@ import fnmatch
 import json
 import os
 import re
+import shlex
 import shutil
 import signal
 import sys
@@ -24,7 +26,7 @@ import time
 import traceback
 from collections.abc import Generator
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import conformance_probe
 
@@ -41,23 +43,40 @@ OUTCOMES = {
 _Result = dict[str, Any]
 
 
-def find_programs(folder: Path, include: list[str], exclude: list[str]) -> list[Path]:
-    def is_wanted(path: Path) -> bool:
-        name = str(path.relative_to(folder))
-        if path.name in ("conftest.py", "__init__.py", "setup.py") or any(fnmatch.fnmatch(name, x) for x in exclude):
-            return False
-        if include:
-            return any(fnmatch.fnmatch(name, pattern) for pattern in include)
-        return re.search(rb"\btile(lang|wright)\b", path.read_bytes()) is not None
+class Program(NamedTuple):
+    name: str  # Its path in the folder.
+    arguments: tuple[str, ...] = ()
+    is_large: bool = False  # It takes so much of the GPU's memory that two such cannot run at once.
 
-    return sorted(filter(is_wanted, folder.rglob("*.py")))
+
+def read_list(path: Path) -> list[Program]:
+    """Each line has a `*` if the program is large, then its path and its arguments. `#` starts a comment."""
+    lines = [(shlex.split(line.removeprefix("*"), comments=True), line) for line in path.read_text().splitlines()]
+    return [Program(words[0], tuple(words[1:]), line.startswith("*")) for words, line in lines if words]
+
+
+def find_programs(options: argparse.Namespace) -> list[Program]:
+    def matches(program: Program, patterns: list[str]) -> bool:
+        return any(fnmatch.fnmatch(program.name, pattern) for pattern in patterns)
+
+    def is_program(path: Path) -> bool:
+        if path.name in ("conftest.py", "__init__.py", "setup.py"):
+            return False
+        return bool(options.include or re.search(rb"\btile(lang|wright)\b", path.read_bytes()))
+
+    if options.list:
+        programs = read_list(options.list)
+    else:
+        paths = sorted(filter(is_program, options.folder.rglob("*.py")))
+        programs = [Program(str(path.relative_to(options.folder))) for path in paths]
+    return [each for each in programs if matches(each, options.include or ["*"]) and not matches(each, options.exclude)]
 
 
 class Job:
     """One program, in a fork of this process, which has imported torch already but has not touched the GPU."""
 
-    def __init__(self, path: Path, options: argparse.Namespace) -> None:
-        self._path = path
+    def __init__(self, program: Program, options: argparse.Namespace) -> None:
+        self.program = program
         self._options = options
         self._scratch = Path(tempfile.mkdtemp(prefix="tilewright-conformance-"))
         for name in ("events", "output"):
@@ -76,7 +95,8 @@ class Job:
             os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
             os.dup2(os.open("output", os.O_WRONLY), 1)
             os.dup2(1, 2)
-            status = conformance_probe.run(self._path, self._scratch / "events", self._options)
+            path = self._options.folder / self.program.name
+            status = conformance_probe.run(path, self.program.arguments, self._scratch / "events", self._options)
         except BaseException:
             traceback.print_exc()
         finally:
@@ -109,24 +129,27 @@ class Job:
             problems.append({"outcome": "crashed", "cause": cause})
         problems.sort(key=lambda problem: list(OUTCOMES).index(problem["outcome"]))
         return {
-            "file": str(self._path.relative_to(self._options.folder)),
+            "file": self.program.name,
             "outcome": problems[0]["outcome"] if problems else "passed" if kernels else "no kernel",
             "cause": problems[0]["cause"] if problems else "",
             "kernels": kernels,
             "tests_passed": sum(event["outcome"] == "test" for event in events),
+            "gpu_megabytes": sum(event.get("megabytes", 0) for event in events),
             "seconds": round(time.monotonic() - self._start, 1),
             "problems": problems,
             "output": (self._scratch / "output").read_text(errors="replace")[-3000:] if problems else "",
         }
 
 
-def run_all(programs: list[Path], limit: int, options: argparse.Namespace) -> Generator[_Result, None, None]:
-    waiting = collections.deque(programs)
+def run_all(programs: list[Program], limit: int, options: argparse.Namespace) -> Generator[_Result, None, None]:
+    waiting = programs.copy()
     running: list[Job] = []
     try:
         while waiting or running:
-            while waiting and len(running) < limit:
-                running.append(Job(waiting.popleft(), options))
+            for program in waiting.copy():
+                if len(running) < limit and not (program.is_large and any(job.program.is_large for job in running)):
+                    waiting.remove(program)
+                    running.append(Job(program, options))
             time.sleep(0.02)
             for job in running.copy():
                 if result := job.poll():
@@ -149,7 +172,10 @@ def parse_options() -> argparse.Namespace:
         description=__doc__, epilog=legend, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("folder", type=lambda text: Path(text).resolve())
-    parser.add_argument("--include", action="append", default=[], metavar="GLOB", help="the files that match, and no others")
+    parser.add_argument("--list", type=Path, help="a file that names the programs, and gives their arguments")
+    parser.add_argument(
+        "--include", action="append", default=[], metavar="GLOB", help="the files that match, and no others"
+    )
     parser.add_argument("--exclude", action="append", default=[], metavar="GLOB", help="no files that match")
     parser.add_argument("--path", action="append", default=[], help="another folder for the programs to import from")
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="programs to run at once")
@@ -159,6 +185,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--cubin", action="store_true", help="also compile every kernel to an sm_90a cubin")
     parser.add_argument("--compile-only", action="store_true", help="compile to cubins; skip launches and checks")
     parser.add_argument("--quick", action="store_true", help="time nothing, barely tune, and skip torch.compile")
+    parser.add_argument("--sample", type=int, metavar="N", help="a seeded sample of each test function's cases")
     options = parser.parse_args()
     if not options.folder.is_dir():
         parser.error(f"{options.folder} is not a folder")
@@ -167,7 +194,7 @@ def parse_options() -> argparse.Namespace:
 
 def main() -> int:
     options = parse_options()
-    programs = find_programs(options.folder, options.include, options.exclude)
+    programs = find_programs(options)
     conformance_probe.prepare(options)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     results: dict[str, _Result] = {}
@@ -180,7 +207,7 @@ def main() -> int:
                 print(f"{result['outcome']:16}{result['file']} [{result['kernels']} kernels] {cause}", flush=True)
                 if options.json:
                     options.json.write_text(json.dumps([results[name] for name in sorted(results)], indent=1) + "\n")
-        programs = [options.folder / name for name, result in results.items() if ran_out_of_memory(result)]
+        programs = [program for program in programs if ran_out_of_memory(results[program.name])]
     counts = collections.Counter(result["outcome"] for result in results.values())
     print(f"{len(results)} programs: " + ", ".join(f"{counts[name]} {name}" for name in OUTCOMES))
     return 1 if counts["wrong"] or counts["crashed"] else 0

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import argparse
 import ast
+import collections
 import contextlib
 import importlib.util
 import json
 import linecache
 import os
+import random
 import re
 import runpy
 import sys
@@ -53,11 +55,12 @@ def classify(error: BaseException) -> str:
 class Recorder:
     """It is also the pytest plugin."""
 
-    def __init__(self, log: Path, ignores_checks: bool) -> None:
+    def __init__(self, log: Path, ignores_checks: bool, sample: int | None) -> None:
         self._log = log
+        self._sample = sample
         self._ignores_checks = ignores_checks
 
-    def record(self, outcome: str, **details: str) -> None:
+    def record(self, outcome: str, **details: object) -> None:
         with self._log.open("a") as file:
             file.write(json.dumps({"outcome": outcome, **details}) + "\n")
 
@@ -67,6 +70,16 @@ class Recorder:
         outcome = classify(error)
         if not (outcome == "wrong" and self._ignores_checks):
             self.record(outcome, where=where, cause=f"{type(error).__name__}: {error}"[:2000])
+
+    def pytest_collection_modifyitems(self, items: list[Any]) -> None:
+        if self._sample is None:
+            return
+        cases = collections.defaultdict(list)
+        for item in items:
+            cases[item.nodeid.partition("[")[0]].append(item)
+        items.clear()
+        for name, group in cases.items():
+            items += random.Random(name).sample(group, min(self._sample, len(group)))
 
     def pytest_exception_interact(self, node: Any, call: Any) -> None:
         self.record_error(call.excinfo.value, node.name)
@@ -163,6 +176,8 @@ def skip_timing() -> None:
     os.environ["TILELANG_AUTO_TUNING_DISABLE_CACHE"] = "1"  # Nobody else should get these results.
     if torch := sys.modules.get("torch"):
         vars(torch)["compile"] = lambda model=None, **options: (lambda func: func) if model is None else model
+    if importlib.util.find_spec("triton"):  # References written in Triton tune themselves too.
+        importlib.import_module("triton.runtime.autotuner").Autotuner.prune_configs = lambda self, _: self.configs[:1]
 
 
 def prepare(options: argparse.Namespace) -> None:
@@ -184,21 +199,14 @@ def prepare(options: argparse.Namespace) -> None:
     sys.dont_write_bytecode = True
 
 
-def run(program: Path, log: Path, options: argparse.Namespace) -> int:
-    """The exit status. A failure that was recorded counts as 0."""
-    recorder = Recorder(log, ignores_checks=options.compile_only)
-    watch_kernels(recorder, wants_cubins=options.cubin or options.compile_only)
-    if options.compile_only:
-        skip_launches()
-        if not tilewright._core.devices():
-            skip_large_references()
-    sys.argv = [str(program)]
-    sys.path.insert(0, str(program.parent))
-    if program.name.startswith("test_"):
-        # The settings of whichever project the folder happens to lie in are not the program's.
-        settings = ["--config-file", os.devnull, "--rootdir", str(options.folder), "-p", "no:cacheprovider"]
-        status = pytest.main([str(program), "--quiet", "--tb=short", *settings], [recorder])
-        return int(status) if status in (pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR) else 0
+def run_tests(program: Path, arguments: tuple[str, ...], folder: Path, recorder: Recorder) -> int:
+    # The settings of whichever project the folder happens to lie in are not the program's.
+    settings = ["--config-file", os.devnull, "--rootdir", str(folder), "-p", "no:cacheprovider"]
+    status = pytest.main([str(program), "--quiet", "--tb=short", *settings, *arguments], [recorder])
+    return int(status) if status in (pytest.ExitCode.INTERNAL_ERROR, pytest.ExitCode.USAGE_ERROR) else 0
+
+
+def run_script(program: Path, recorder: Recorder) -> int:
     try:
         runpy.run_path(str(program), run_name="__main__")
     except SystemExit as request:
@@ -207,3 +215,20 @@ def run(program: Path, log: Path, options: argparse.Namespace) -> int:
         traceback.print_exc()
         recorder.record_error(error, "the script")
     return 0
+
+
+def run(program: Path, arguments: tuple[str, ...], log: Path, options: argparse.Namespace) -> int:
+    """The exit status. A failure that was recorded counts as 0."""
+    recorder = Recorder(log, ignores_checks=options.compile_only, sample=options.sample)
+    watch_kernels(recorder, wants_cubins=options.cubin or options.compile_only)
+    if options.compile_only:
+        skip_launches()
+        if not tilewright._core.devices():
+            skip_large_references()
+    sys.argv = [str(program), *arguments]
+    sys.path.insert(0, str(program.parent))
+    is_test = program.name.startswith("test_")
+    status = run_tests(program, arguments, options.folder, recorder) if is_test else run_script(program, recorder)
+    if (torch := sys.modules.get("torch")) and tilewright._core.devices() and torch.cuda.is_initialized():
+        recorder.record("memory", megabytes=torch.cuda.max_memory_reserved() >> 20)
+    return status

@@ -44,14 +44,13 @@ class _Probe(Trace):
     def __init__(self, staged: Staged, awaited: set[str]) -> None:
         super().__init__(staged.function.__name__, staged.span())
         self.symbols: dict[str, T.Var] = {}
-        self.tensors: dict[str, Buffer] = {}
         self._awaited = awaited
 
     def constant(self, name: str, dtype: object) -> T.PrimExpr:
         return self.symbols.setdefault(name, T.Var(name, dtype))
 
     def tensor_declared(self, name: str, tensor: Buffer) -> None:
-        self.tensors[name] = tensor
+        super().tensor_declared(name, tensor)
         if self._awaited and self._awaited <= self.tensors.keys():
             raise _Declared
 

@@ -1,6 +1,7 @@
 #include "builder/copies.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "builder/barriers.h"
 #include "builder/control.h"
@@ -56,9 +57,9 @@ bool has_layout(Builder& builder, const Region& region) {
 
 bool is_local(const Region& region) { return region.buffer->space == Space::local; }
 
-void copy_elements(Builder& builder, const RegionPair& pair, const std::optional<Layout>& layout) {
-  for_each_pair(builder, pair, layout,
-                [&](const Region& destination, const Expr& value) { store(builder, destination, value); });
+void copy_elements(Builder& builder, const RegionPair& pair, const std::optional<Layout>& layout, bool is_async) {
+  const auto store_one = [&](const Region& destination, const Expr& value) { store(builder, destination, value); };
+  for_each_pair(builder, pair, layout, store_one, is_async);
 }
 
 // A layout covers the axes of the copy with or without those of extent 1.
@@ -122,7 +123,7 @@ void require_same_shape(const Builder& builder, const Buffer& source, const Buff
 }
 
 void for_each_pair(Builder& builder, const RegionPair& pair, const std::optional<Layout>& layout,
-                   FunctionRef<void(const Region&, const Expr&)> body) {
+                   FunctionRef<void(const Region&, const Expr&)> body, bool is_async) {
   const Region source = builder.snapshot(pair.source);
   const Region destination = builder.snapshot(pair.destination);
   // Global memory has its own rule for elements out of range.
@@ -130,6 +131,7 @@ void for_each_pair(Builder& builder, const RegionPair& pair, const std::optional
     return point.buffer->space == Space::global ? ir::boolean(true) : is_inside_buffer(builder, point);
   };
   const auto visit = [&](const Exprs& offsets) {
+    if (is_async) builder.innermost().attributes.set("async", 1);
     const Region from = offset_into(source, offsets);
     const Region to = offset_into(destination, offsets);
     const Expr value = choose(builder, exists(from), load(builder, from), convert(builder, from.buffer->element, 0));
@@ -151,7 +153,7 @@ void copy(Builder& builder, const Region& source, const Region& destination, boo
   const RegionPair pair = pair_regions(builder, source, destination);
   const bool is_private = builder.is_inside(ops::parallel) && (is_local(source) || is_local(destination));
   if (layout || is_private || has_layout(builder, source) || has_layout(builder, destination)) {
-    return copy_elements(builder, pair, layout);
+    return copy_elements(builder, pair, layout, false);
   }
   Op op(ops::copy, {pair.source, pair.destination});
   if (disable_tma) op.attributes.set("disable_tma", 1);
@@ -168,7 +170,7 @@ void async_copy(Builder& builder, const Region& source, const Region& destinatio
   const RegionPair pair = pair_regions(builder, source, destination);
   if (!layout) return builder.emit(Op(ops::async_copy, {pair.source, pair.destination}));
   // A layout says which thread moves each element, and that thread may read it after waiting alone.
-  copy_elements(builder, pair, layout);
+  copy_elements(builder, pair, layout, true);
   builder.emit(Op(ops::async_commit));
 }
 
@@ -183,6 +185,43 @@ void bulk_copy(Builder& builder, const Region& source, const Region& destination
   Op op(ops::bulk_copy, {pair.source, pair.destination});
   if (is_load) op.regions.push_back(barrier_at(builder, *barrier));
   builder.emit(std::move(op));
+}
+
+Region multicast_source(Builder& builder, const Region& source, const Expr& mask) {
+  require_space(builder, source, {Space::global}, "the source of a multicast");
+  const ir::Kernel& kernel = builder.kernel().kernel;
+  const int64_t members = constant_number(builder, mask, "cluster_mask");
+  const int64_t size = kernel.cluster[0] * kernel.cluster[1] * kernel.cluster[2];
+  if (members < 1 || members >> size != 0) {
+    throw builder.error("cluster_mask={} does not name blocks of a cluster of {}", members, size);
+  }
+  ir::Substitution first_member;
+  Expr rank = 0;
+  int64_t stride = 1;
+  for (size_t axis = 0; axis < kernel.cluster.size(); ++axis) {
+    const Expr& index = kernel.block_index[axis];
+    const int64_t extent = kernel.cluster[axis];
+    first_member[index] = index / extent * extent + std::countr_zero(static_cast<uint64_t>(members)) / stride % extent;
+    rank = rank + index % extent * stride;
+    stride *= extent;
+  }
+  const Expr is_member = ir::equal(ir::binary(ExprKind::shift_right, members, rank) % 2, 1);
+  Region delivered = source;
+  for (Expr& start : delivered.starts) {
+    const Expr expanded = builder.facts().expand(start);
+    ir::Substitution elsewhere = first_member;
+    for (auto& [index, value] : elsewhere) value = 0;
+    for (const Op* loop : builder.enclosing()) {
+      if (loop->is(ops::loop)) elsewhere[loop->results[0]] = ir::zero(loop->results[0].type());
+    }
+    if (!builder.is_launch_constant(ir::substitute(expanded, elsewhere))) {
+      throw builder.error("the source of a multicast must follow from block and loop indices, but it has `{}`", start)
+          .hint("leave out cluster_mask, so that each block loads its own tile");
+    }
+    const Expr theirs = ir::substitute(expanded, first_member);
+    if (!provably_equal(builder, theirs, expanded)) start = ir::select(is_member, theirs, start);
+  }
+  return delivered;
 }
 
 void async_load(Builder& builder, const Expr& destination, const Expr& source, const Expr& count, const Expr& valid) {

@@ -16,12 +16,14 @@ RegionPair pair_regions(const Builder& builder, Region source, Region destinatio
 void require_same_shape(const Builder& builder, const Buffer& source, const Buffer& destination);
 // Runs `body` on each pair of elements whose destination exists, with the source's value or zero outside it.
 void for_each_pair(Builder& builder, const RegionPair& pair, const std::optional<Layout>& layout,
-                   FunctionRef<void(const Region& destination, const Expr& value)> body);
+                   FunctionRef<void(const Region& destination, const Expr& value)> body, bool is_async = false);
 
 void copy(Builder& builder, const Region& source, const Region& destination, bool disable_tma,
           const Expr& coalesced_width, const std::optional<Layout>& layout);
 void async_copy(Builder& builder, const Region& source, const Region& destination, const std::optional<Layout>& layout);
 void bulk_copy(Builder& builder, const Region& source, const Region& destination, const std::optional<Region>& barrier);
+// What a multicast load would deliver: each block in `mask` reads the region that the first of them names.
+Region multicast_source(Builder& builder, const Region& source, const Expr& mask);
 // One thread's asynchronous load of `count` elements between two addresses.
 void async_load(Builder& builder, const Expr& destination, const Expr& source, const Expr& count, const Expr& valid);
 void fill(Builder& builder, const Region& destination, const Expr& value);

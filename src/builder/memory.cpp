@@ -79,6 +79,30 @@ int vector_length(const Builder& builder, const Region& region) {
   return static_cast<int>(length);
 }
 
+Region wrapped_lane(const Region& region, int64_t lane) {
+  Region point = next_element(region, lane);
+  Expr& index = point.starts.back();
+  index = ir::select(index < 0, index + point.buffer->shape.back(), index);
+  return point;
+}
+
+using LaneFinder = FunctionRef<Region(const Region&, int64_t)>;
+
+// Lane by lane, because nothing says that the start is aligned or that every lane is in range.
+Expr load_lanes(const Builder& builder, const Region& region, int count, LaneFinder find) {
+  Exprs lanes;
+  for (int lane = 0; lane < count; ++lane) lanes.push_back(load(builder, find(region, lane)));
+  return pack_lanes(builder, lanes);
+}
+
+void store_lanes(Builder& builder, const Region& region, const Expr& value, LaneFinder find) {
+  const int length = vector_length(builder, region);
+  const Type type = region.buffer->element.with_lanes(value.type().lanes == 1 ? 1 : length);
+  const Expr lanes = builder.bind("lanes", convert(builder, type, value));
+  const Region fixed = builder.snapshot(region);
+  for (int lane = 0; lane < length; ++lane) store(builder, find(fixed, lane), ir::lane(lanes, lane));
+}
+
 Type packed_type(const Builder& builder, const Region& region, int bits) {
   const Type element = region.buffer->element;
   if (bits % element.bits() != 0 || element.is_boolean() || region.starts.empty()) {
@@ -219,30 +243,28 @@ Expr load(const Builder& builder, const Region& region) {
   return length == 1 ? bounded(builder, ir::load(region.buffer, region.starts)) : consecutive(builder, region, length);
 }
 
-// Lane by lane, because nothing says that the start is aligned or that every lane is in range.
 Expr consecutive(const Builder& builder, const Region& start, int count) {
-  Exprs lanes;
-  for (int lane = 0; lane < count; ++lane) lanes.push_back(load(builder, next_element(start, lane)));
-  return pack_lanes(builder, lanes);
+  return load_lanes(builder, start, count, &next_element);
 }
 
 void store(Builder& builder, const Region& region, const Expr& value) {
   if (region.buffer->space == Space::reducer) return store_to_reducer(builder, region, value);
   require_not_finalized(builder, region.buffer);
-  const int length = vector_length(builder, region);
-  const Type element = region.buffer->element;
-  if (length == 1) {
-    const Expr converted = convert(builder, element, value);
-    if (!may_race_with_itself(builder, region, converted)) {
-      return builder.emit(ir::make_store(region.buffer, region.starts, converted));
-    }
-    const Expr loaded = builder.bind("loaded", converted);
-    return builder.emit(ir::make_store(region.buffer, builder.snapshot(region).starts, loaded));
+  if (vector_length(builder, region) > 1) return store_lanes(builder, region, value, &next_element);
+  const Expr converted = convert(builder, region.buffer->element, value);
+  if (!may_race_with_itself(builder, region, converted)) {
+    return builder.emit(ir::make_store(region.buffer, region.starts, converted));
   }
-  const bool is_scalar = value.type().lanes == 1;
-  const Expr lanes = builder.bind("lanes", convert(builder, element.with_lanes(is_scalar ? 1 : length), value));
-  const Region fixed = builder.snapshot(region);
-  for (int lane = 0; lane < length; ++lane) store(builder, next_element(fixed, lane), ir::lane(lanes, lane));
+  const Expr loaded = builder.bind("loaded", converted);
+  builder.emit(ir::make_store(region.buffer, builder.snapshot(region).starts, loaded));
+}
+
+Expr load_wrapping(const Builder& builder, const Region& region) {
+  return load_lanes(builder, region, vector_length(builder, region), &wrapped_lane);
+}
+
+void store_wrapping(Builder& builder, const Region& region, const Expr& value) {
+  store_lanes(builder, region, value, &wrapped_lane);
 }
 
 Expr address_of(const Builder& builder, const Region& region) {

@@ -25,6 +25,9 @@ Region slice(const Builder& builder, const Buffer& buffer, const Exprs& starts,
 // A region that is more than a point is a vector along its last axis.
 Expr load(const Builder& builder, const Region& region);
 void store(Builder& builder, const Region& region, const Expr& value);
+// The same, but a lane whose index is negative at run time counts from the end.
+Expr load_wrapping(const Builder& builder, const Region& region);
+void store_wrapping(Builder& builder, const Region& region, const Expr& value);
 // The `count` elements from the start of a region, as a vector.
 Expr consecutive(const Builder& builder, const Region& start, int count);
 Expr address_of(const Builder& builder, const Region& region);

@@ -161,6 +161,15 @@ Buffer make_tensor(Builder& builder, const Expr& address, Type element, const Ex
   return tensor;
 }
 
+void define_symbol(Builder& builder, const Expr& symbol, const Expr& value) {
+  const auto is_it = [&](const ir::Parameter& parameter) { return parameter.variable.get() == symbol.get(); };
+  if (!symbol.is(ExprKind::variable) || !builder.is_launch_constant(symbol) || ir::uses(value, symbol) ||
+      std::ranges::any_of(builder.program().parameters, is_it)) {
+    throw builder.error("`{}` already has a value", symbol).hint("assign to a name, or to a T.alloc_var");
+  }
+  builder.alias(symbol, builder.bind(symbol->name, convert(builder, symbol.type(), value)));
+}
+
 Buffer add_output(Builder& builder, Type element, const Exprs& shape) {
   return add_allocated_tensor(builder, ir::Role::output, element, shape);
 }

@@ -9,6 +9,8 @@ namespace tilewright::builder {
 void add_argument(Builder& builder, const Expr& variable);
 // The first tensor made at a pointer argument becomes that argument. Any other lies wherever the address points.
 Buffer make_tensor(Builder& builder, const Expr& address, Type element, const Exprs& shape, const Exprs& strides);
+// From here on, a symbol stands for the value that `value` has now.
+void define_symbol(Builder& builder, const Expr& symbol, const Expr& value);
 Buffer add_output(Builder& builder, Type element, const Exprs& shape);
 Buffer add_scratch(Builder& builder, Type element, const Exprs& shape);
 

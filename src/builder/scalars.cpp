@@ -226,6 +226,19 @@ Expr apply_binary(const Builder& builder, ExprKind kind, const Expr& left, const
   return make_binary(builder, kind, first, second);
 }
 
+Expr apply_with_literal(const Builder& builder, ExprKind kind, const Expr& left, const Expr& right, bool is_left) {
+  const Expr& literal = is_left ? left : right;
+  const Type type = (is_left ? right : left).type();
+  const int64_t number = literal->integer;
+  const int bits = type.scalar_bits();
+  const bool is_distance = !is_left && (kind == ExprKind::shift_left || kind == ExprKind::shift_right);
+  const bool fits = bits < 64 && literal.type().is_signed() && number >= -(int64_t{1} << (bits - 1)) &&
+                    number < (is_distance ? bits : int64_t{1} << (bits - (type.is_signed() ? 1 : 0)));
+  if (!is_bitwise(kind) || !type.is_integer() || !fits) return apply_binary(builder, kind, left, right);
+  const Expr narrowed = convert(builder, type, literal);
+  return apply_binary(builder, kind, is_left ? narrowed : left, is_left ? right : narrowed);
+}
+
 Expr ceiling_divide(const Builder& builder, const Expr& value, const Expr& divisor) {
   const Expr rest = apply_binary(builder, ExprKind::subtract, divisor, 1);
   // The sum of two constants may not fit in their own type, although the quotient does.

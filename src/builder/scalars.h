@@ -24,6 +24,8 @@ Expr constant_if_possible(const Builder& builder, const Expr& value);
 Type common_type(const Builder& builder, Type left, Type right);
 Expr apply_unary(const Builder& builder, ExprKind kind, const Expr& value);
 Expr apply_binary(const Builder& builder, ExprKind kind, const Expr& left, const Expr& right);
+// The same where one side is a Python integer. In a bitwise operation that takes the other side's type, if it fits.
+Expr apply_with_literal(const Builder& builder, ExprKind kind, const Expr& left, const Expr& right, bool is_left);
 Expr ceiling_divide(const Builder& builder, const Expr& value, const Expr& divisor);
 // Only the chosen arm's effects happen.
 Expr choose(const Builder& builder, const Expr& condition, const Expr& if_true, const Expr& if_false);

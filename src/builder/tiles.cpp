@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "builder/control.h"
+#include "builder/copies.h"
 #include "builder/memory.h"
 #include "builder/reducers.h"
 #include "builder/scalars.h"
@@ -104,6 +105,54 @@ void gemm(Builder& builder, const Region& a, const Region& b, const Region& c, b
   if (transpose_b) op.attributes.set("transpose_b", 1);
   if (is_async) op.attributes.set("async", 1);
   builder.emit(std::move(op));
+}
+
+Buffer expand_sparse(Builder& builder, const Region& values, const Region& metadata, bool transpose_values,
+                     bool transpose_metadata) {
+  Matrix kept = as_matrix(builder, builder.snapshot(values), transpose_values, "the sparse operand");
+  const Matrix places = as_matrix(builder, builder.snapshot(metadata), transpose_metadata, "the metadata");
+  const Type element = values.buffer->element;
+  const Type word = metadata.buffer->element;
+  // A 32-bit value takes two of the four places, so a group keeps one value of two.
+  const int kept_per_group = element.bits() == 32 ? 1 : 2;
+  const int groups_per_word = word.bits() / 4;
+  if (!word.is_integer() || places.rows != kept.rows ||
+      places.columns * groups_per_word * kept_per_group != kept.columns) {
+    throw builder
+        .error("metadata of {}[{}, {}] does not describe a sparse operand of {}[{}, {}]", word, places.rows,
+               places.columns, element, kept.rows, kept.columns)
+        .note("it holds four bits for every {} values", kept_per_group);
+  }
+  if (values.buffer->space == Space::fragment) {
+    const Region staged =
+        ir::whole(allocate_named(builder, "sparse_values", Space::shared, element, kept.region.extents));
+    copy(builder, kept.region, staged, false, 0, {});
+    kept.region = staged;
+  }
+  const auto at = [&](const Matrix& matrix, bool is_transposed, const Expr& row, const Expr& column) {
+    Region point = next_element(matrix.region, 0);
+    const size_t last = point.starts.size() - 1;
+    point.starts[last - 1] = point.starts[last - 1] + (is_transposed ? column : row);
+    point.starts[last] = point.starts[last] + (is_transposed ? row : column);
+    return load(builder, point);
+  };
+  const Buffer dense = allocate_named(builder, "dense", Space::shared, element, {kept.rows, 2 * kept.columns});
+  in_parallel(builder, dense->shape, {}, [&](const Exprs& index) {
+    const Expr group = index[1] / (2 * kept_per_group);
+    const Expr bits = ir::cast(Scalar::uint64, at(places, transpose_metadata, index[0], group / groups_per_word));
+    const Expr code = builder.bind(
+        "code",
+        ir::cast(Scalar::int32,
+                 ir::binary(ExprKind::shift_right, bits, ir::cast(Scalar::uint64, group % groups_per_word * 4)) % 16));
+    Expr value = ir::zero(element);
+    for (int slot = kept_per_group; slot-- > 0;) {
+      const Expr place = (slot == 0 ? code % 4 : code / 4) / (2 / kept_per_group);
+      value = ir::select(ir::equal(place, index[1] % (2 * kept_per_group)),
+                         at(kept, transpose_values, index[0], group * kept_per_group + slot), value);
+    }
+    store(builder, ir::point(dense, index), value);
+  });
+  return dense;
 }
 
 void dot_four(Builder& builder, const Region& a, const Region& b, const Region& total) {

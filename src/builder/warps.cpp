@@ -89,7 +89,7 @@ Expr thread_reduce(Builder& builder, const Expr& value, const Expr& thread, cons
   const auto join = [&](const Expr& first, const Expr& second) {
     return convert(builder, left.type(), ir::substitute(joined, {{left, first}, {right, second}}));
   };
-  const bool fits_warps = stride == 1 && warp_size % count == 0 && builder.kernel().kernel.threads % warp_size == 0;
+  const bool fits_warps = stride == 1 && warp_size % count == 0;
   if (!fits_warps) return builder.snapshot(through_shared(builder, own, stride, count, join));
   // Only the peers are sure to be here: other rows of the warp may have branched away.
   const Expr first_lane = ir::cast(Scalar::uint32, linear_thread_index(builder) % warp_size / count * count);

@@ -25,11 +25,13 @@ void bind_operations(nb::module_& module) {
       .def("copy", &builder::copy)
       .def("async_copy", &builder::async_copy)
       .def("bulk_copy", &builder::bulk_copy)
+      .def("multicast_source", &builder::multicast_source)
       .def("async_load", &builder::async_load)
       .def("fill", &builder::fill)
       .def("transpose", &builder::transpose)
       .def("image_to_columns", &builder::image_to_columns);
   type.def("gemm", &builder::gemm)
+      .def("expand_sparse", &builder::expand_sparse)
       .def("dot_four", &builder::dot_four)
       .def("reduce", &builder::reduce)
       .def("scan", &builder::scan)

@@ -170,6 +170,23 @@ def test_asynchronous_copies_with_explicit_waits(run):
     same(y, x[0, ::-1] - x[1])
 
 
+def test_asynchronous_copy_with_a_layout_needs_only_its_own_threads_wait(run):
+    @T.prim_func
+    def main(X: T.Tensor((512,)), Y: T.Tensor((512,))):
+        with T.Kernel(1, threads=128):
+            tile = T.alloc_shared((512,), T.float32)
+            T.async_copy(X, tile, loop_layout=T.Fragment((512,), lambda i: (i // 4, i % 4)))
+            T.ptx_wait_group(0)
+            for k in T.serial(4):
+                Y[T.get_thread_binding() * 4 + k] = tile[T.get_thread_binding() * 4 + 3 - k]
+
+    x, y = whole(512), filled(512)
+    kernel = tilewright.compile(main, target="sm_90a", pass_configs={"tl.disable_thread_storage_sync": True})
+    run(kernel, x, y)
+    same(y, x.reshape(128, 4)[:, ::-1].ravel())
+    assert "cp.async.cg" in kernel.get_kernel_source()
+
+
 def test_producer_and_consumer_teams(run):
     @T.prim_func
     def main(X: T.Tensor((5, 256)), Y: T.Tensor((256,))):

@@ -61,7 +61,7 @@ def test_counting_bits(run):
     assert_rows(results(body, run), first, zeros, [(-t % 256).bit_count() for t in lanes])
 
 
-@pytest.mark.parametrize(("threads", "axis"), [((8, 4), 0), ((8, 4), 1), ((48, 2), 0)])
+@pytest.mark.parametrize(("threads", "axis"), [((8, 4), 0), ((4, 3), 0), ((8, 4), 1), ((48, 2), 0)])
 def test_all_reduction_along_a_thread_axis(run, threads, axis):
     @T.prim_func
     def main(x: T.Tensor(threads, T.int32), y: T.Tensor(threads, T.int32)):
@@ -321,3 +321,55 @@ def test_impossible_layouts_are_refused():
     def _(x, y, t):
         for i in T.Parallel(64, loop_layout=T.Fragment((64,), forward_thread_fn=lambda i: i)):  # here
             y[i // 32, i % 32] = 0
+
+
+@pytest.mark.parametrize(("dtype", "codes"), [("float16", [4, 8, 9, 12, 13, 14]), ("float32", [4, 14])])
+def test_sparse_product(run, dtype, codes):
+    kept = 1 if dtype == "float32" else 2
+    words = 32 // kept // 4
+
+    @T.prim_func
+    def main(
+        a: T.Tensor((32, 32), dtype),
+        e: T.Tensor((words, 32), T.int16),
+        b: T.Tensor((64, 16), dtype),
+        c: T.Tensor((32, 16), T.float32),
+    ):
+        with T.Kernel(1, threads=32):
+            left, places, right = (T.alloc_shared(each.shape, each.dtype) for each in (a, e, b))
+            total = T.alloc_fragment((32, 16), T.float32)
+            for source, tile in [(a, left), (e, places), (b, right)]:
+                T.copy(source, tile)
+            T.gemm_sp(left, places, right, total, transpose_E=True, clear_accum=True)
+            T.copy(total, c)
+
+    generator = np.random.default_rng(0)
+    a, b = (generator.integers(-4, 5, shape).astype(dtype) for shape in [(32, 32), (64, 16)])
+    chosen = generator.choice(codes, (32, 32 // kept))
+    e = (chosen.reshape(32, words, 4) << np.arange(0, 16, 4)).sum(2).astype(np.int16).T.copy()
+    dense = np.zeros((32, 64))
+    for row, group, slot in np.ndindex(32, 32 // kept, kept):
+        dense[row, group * 2 * kept + (chosen[row, group] >> 2 * slot & 3) * kept // 2] = a[row, group * kept + slot]
+    np.testing.assert_array_equal(run(tilewright.compile(main, out_idx=3), a, e, b), dense @ b)
+
+
+def test_multicast_delivers_the_first_members_tile():
+    @T.prim_func
+    def main(x: T.Tensor((8, 32), T.int32), y: T.Tensor((8, 32), T.int32)):
+        with T.ClusterKernel(8, threads=32, cluster_dims=4) as block:
+            tile = T.alloc_shared((32,), T.int32)
+            T.copy_cluster(x[block, 0], tile, cluster_mask=0b1010)
+            T.copy(tile, y[block, 0])
+
+    x = np.arange(256, dtype=np.int32).reshape(8, 32)
+    np.testing.assert_array_equal(tilewright.compile(main, out_idx=1)(x), x[[0, 1, 2, 1, 4, 5, 6, 5]])
+
+
+def test_symbol_given_a_value():
+    def body(x, y, t):
+        doubled = T.int32()
+        T.let(doubled, x[t] * 2)
+        x[t] = 0
+        y[0, t] = doubled
+
+    assert_rows(results(body), LANES * 2)

@@ -158,3 +158,14 @@ def test_whole_message():
         f"{' ' * len(str(line))} | {'^' * 51}",
         "   = hint: A is (M, K) and B is (K, N); with transpose_B=True, B is (N, K)",
     ]
+
+
+def test_lanes_of_a_ramp_wrap_at_run_time(run):
+    def body(x, y, t):
+        if t < 4:
+            y[t, T.Ramp(t - 1, 1, 2)] = x[T.Ramp(t - 2, 1, 2)] + 100
+
+    expected = np.zeros((4, 32))
+    for t, lane in np.ndindex(4, 2):
+        expected[t, t - 1 + lane] = LANES[t - 2 + lane] + 100
+    assert_rows(results(body, run), *expected)

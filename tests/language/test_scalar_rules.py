@@ -34,6 +34,13 @@ def test_common_type(left, right, common):
     assert (a + b).dtype == (b * a).dtype == T.max(a, b).dtype == T.if_then_else(T.Var("c"), a, b).dtype == common
 
 
+def test_literal_takes_the_other_type_in_a_bitwise_operation():
+    byte, word = T.Var("byte", "uint8"), T.Var("word", "uint32")
+    assert {value.dtype for value in (byte << 7, 1 << byte, byte & 255, ~3 & byte, T.bitwise_xor(byte, 1))} == {"uint8"}
+    assert {value.dtype for value in (byte << 8, byte & 256, byte | T.int32(1), byte + 1)} == {"int32"}
+    assert (word & 0x80000000).dtype == "uint32"
+
+
 @pytest.mark.parametrize("name", ["float16", "bfloat16", "float32", "float8_e4m3fn", "float8_e5m2", "float4_e2m1fn"])
 def test_constants_round_as_the_format_does(name):
     kind = getattr(ml_dtypes, name, None) or np.dtype(name).type

@@ -33,6 +33,7 @@ _MOVED = {
     "tilelang.cpu.language": "language",
     "tilelang.cuda.intrinsics.layout.mma_layout.make_mma_swizzle_layout": "layout.make_swizzled_layout",
     "tilelang.cuda.intrinsics.make_mma_swizzle_layout": "layout.make_swizzled_layout",
+    "tilelang.cuda.intrinsics.sparse_layout": "language._sparse",
     "tilelang.cuda.language": "language",
     "tilelang.cuda.target": "utils.target",
     "tilelang.engine.callback": "engine",

@@ -18,6 +18,7 @@ from tilewright.language._math import *
 from tilewright.language._prim_func import *
 from tilewright.language._reductions import *
 from tilewright.language._schedulers import *
+from tilewright.language._sparse import *
 from tilewright.language._tensors import *
 from tilewright.language._tiles import *
 from tilewright.language._tracer import *

@@ -29,7 +29,10 @@ def space_named(scope: str) -> Space:
 
 
 class Ramp:
-    """The index of `lanes` consecutive elements: `A[T.Ramp(i, 1, 4)]` is `A[i:i + 4]`."""
+    """The index of `lanes` consecutive elements: `A[T.Ramp(i, 1, 4)]` is `A[i:i + 4]`.
+
+    Unlike any other index, each lane that is negative at run time counts from the end.
+    """
 
     def __init__(self, base: Value, stride: Value, lanes: Value) -> None:
         if node(stride).value != 1:
@@ -81,7 +84,8 @@ class Buffer(Operand):
             end = self.shape[axis] if axis < len(self.shape) else 0
             starts.append(node(0 if part.start is None else part.start))
             stops.append(node(end if part.stop is None else part.stop))
-        return BufferRegion(self, builder().slice(self._handle, starts, stops))
+        is_ramp = isinstance(key[-1] if isinstance(key, tuple | list) else key, Ramp)
+        return (_Lanes if is_ramp else BufferRegion)(self, builder().slice(self._handle, starts, stops))
 
     def __getitem__(self, key: Any) -> Any:
         place = self._locate(key)
@@ -132,6 +136,19 @@ class BufferRegion(Operand):
 
     def __repr__(self) -> str:
         return str(self._region)
+
+
+class _Lanes(BufferRegion):
+    """What indexing the last axis with a T.Ramp gives."""
+
+    def _as_node(self) -> _core.Expr:
+        return builder().load_wrapping(self._region)
+
+    def _fixed(self) -> BufferRegion:
+        return _Lanes(self.buffer, super()._fixed()._region)
+
+    def _store(self, value: Value) -> None:
+        program().store_wrapping(self._region, node(value))
 
 
 class BufferLoad(PrimExpr):

@@ -14,7 +14,7 @@ from tilewright.language._source import source_of
 if TYPE_CHECKING:
     from tilewright.language._buffers import Buffer
     from tilewright.language._legacy import comm_reducer
-    from tilewright.language._values import PrimExpr
+    from tilewright.language._values import PrimExpr, Var
 
 
 class Position(NamedTuple):
@@ -32,6 +32,8 @@ class Trace:
         self.position = Position(span, [])
         self.macro_depth = 0
         self.thread_reducers: list[comm_reducer] = []
+        self.parameters: dict[str, Var] = {}
+        self.tensors: dict[str, Buffer] = {}
         self.attrs: dict[str, object] = {}
 
     def move_to(self, position: Position) -> None:
@@ -43,6 +45,7 @@ class Trace:
 
     def tensor_declared(self, name: str, tensor: Buffer) -> None:
         """Called when an annotation in the body has given a parameter its shape."""
+        self.tensors[name] = tensor
 
     def kernel_reached(self) -> None:
         """Called before a kernel opens."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from tilewright.language._tensors import Shape, make_tensor
 from tilewright.language._values import PrimExpr, Value, Var, node, wrap
 
 __all__ = [
-    "attr", "comm_reducer", "evaluate", "launch_thread", "match_buffer", "thread_binding", "tvm_storage_sync",
+    "attr", "comm_reducer", "evaluate", "launch_thread", "let", "match_buffer", "thread_binding", "tvm_storage_sync",
     "tvm_thread_allreduce", "tvm_warp_activemask", "tvm_warp_shuffle", "tvm_warp_shuffle_down", "tvm_warp_shuffle_up",
 ]  # fmt: skip
 
@@ -43,6 +44,12 @@ def thread_binding(
     if node(first).value != 0 or node(last).value != get_thread_extent(axis):
         fail(f"{thread} runs from 0 to {get_thread_extent(axis)} in this kernel", "give these bounds to `threads=`")
     return _ThreadBinding(get_thread_binding(axis)._node)
+
+
+def let(v: PrimExpr, value: Value) -> contextlib.AbstractContextManager[PrimExpr]:
+    """Give a value to a symbol made by `T.int32()` or the like."""
+    program().define_symbol(node(v), node(value))
+    return contextlib.nullcontext(v)
 
 
 def launch_thread(thread: str, extent: Value) -> PrimExpr:

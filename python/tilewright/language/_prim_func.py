@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from tilewright import _core
+from tilewright.language._buffers import Buffer
+from tilewright.language._values import Var
 
 __all__ = ["PrimFunc"]
 
@@ -11,15 +13,24 @@ class PrimFunc:
     """A traced program, ready for `tilewright.compile`.
 
     `attrs` holds what the body asked of the compiler: "pass_configs" (a dict) and "compile_flags" (a list).
-    The arguments of `compile` take priority over both.
+    The arguments of `compile` take priority over both. `params` has a symbol for each argument, and `buffer_map` the
+    tensor behind each that is one.
     """
 
-    def __init__(self, program: _core.Program, attrs: dict[str, object] | None = None) -> None:
+    def __init__(
+        self,
+        program: _core.Program,
+        attrs: dict[str, object] | None = None,
+        parameters: dict[Var, Buffer | None] | None = None,
+    ) -> None:
         self._program = program
+        self._parameters = parameters or {}
+        self.params = list(self._parameters)
+        self.buffer_map = {variable: tensor for variable, tensor in self._parameters.items() if tensor is not None}
         self.attrs = {"global_symbol": program.name, **(attrs or {})}
 
     def with_attr(self, key: str, value: object) -> PrimFunc:
-        return PrimFunc(self._program, {**self.attrs, key: value})
+        return PrimFunc(self._program, {**self.attrs, key: value}, self._parameters)
 
     def script(self, **options: object) -> str:
         """The program as text."""

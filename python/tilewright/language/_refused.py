@@ -26,12 +26,10 @@ _GROUPS = (
         "issues a raw tensor-core or descriptor instruction",
         "use T.gemm, T.wgmma_gemm or T.tma_copy",
     ),
-    (r"gemm_sp", "needs sparse tensor cores", "expand the operand and use T.gemm"),
-    (r"copy_cluster", "writes to the shared memory of other blocks", "let each block copy its own tile"),
     (r"CUDASourceCodeKernel", "launches a whole kernel written in CUDA", "use T.import_source and T.call_extern"),
     (
         r"tvm_.*|TVM.*|call_.*|anylist_.*|s?block(_.*)?|reads|writes|axis|init|env_thread|decl_buffer|"
-        r"buffer_store|let|LetStmt|bind|ret|undef|lookup_param|q_multiply_shift.*|vector(low|high|combine)|vscale|"
+        r"buffer_store|LetStmt|bind|ret|undef|lookup_param|q_multiply_shift.*|vector(low|high|combine)|vscale|"
         r"KernelLaunchFrame|PartialFragment|StringImm|(get|has)_let_value|isnullptr|create_barriers",
         "belongs to TVM's or TileLang's internals",
         "docs/language.md lists the language",

@@ -13,7 +13,7 @@ from tilewright.language import _loops, _math
 from tilewright.language._buffers import Buffer, BufferLoad, BufferRegion, Ref, place_of
 from tilewright.language._context import Position, Trace, fail, program
 from tilewright.language._tensors import Tensor, make_tensor
-from tilewright.language._values import Operand, PrimExpr, node, wrap
+from tilewright.language._values import Operand, PrimExpr, Var, node, wrap
 
 Thunk = Callable[[], Any]
 
@@ -140,7 +140,7 @@ class Frame:
         """A run-time value as it is now. Other objects, and what they hold, stay as they are."""
         if isinstance(value, BufferRegion):
             return value._fixed() if self._builder.is_in_kernel() else value
-        if not isinstance(value, PrimExpr) or type(value) is Ref:
+        if not isinstance(value, PrimExpr) or type(value) is Ref or (isinstance(value, Var) and value._is_symbol):
             return value
         result = wrap(self._builder.bind(name, value._node))
         if not is_run_time(result):

@@ -12,8 +12,8 @@ from tilewright.language._loops import Annotations
 from tilewright.language._values import Value, node, nodes
 
 __all__ = [
-    "GemmWarpPolicy", "async_copy", "clear", "copy", "dp4a", "fill", "gemm", "im2col", "tma_copy", "transpose",
-    "wgmma_gemm",
+    "GemmWarpPolicy", "async_copy", "clear", "copy", "copy_cluster", "dp4a", "fill", "gemm", "im2col", "tma_copy",
+    "transpose", "wgmma_gemm",
 ]  # fmt: skip
 
 
@@ -82,12 +82,23 @@ def tma_copy(
     """Start a bulk copy between global and shared memory.
 
     A load makes `barrier` expect its bytes, and neither arrives nor waits. `T.tma_store_wait` waits for a store.
+    `cluster_mask` is as in T.copy_cluster.
     """
-    if cluster_mask is not None:
-        fail(
-            "T.tma_copy cannot multicast to a cluster", "leave out cluster_mask, so that each block loads its own tile"
-        )
-    program().bulk_copy(*sides(src, dst), None if barrier is None else region(barrier))
+    program().bulk_copy(*_multicast_sides(src, dst, cluster_mask), None if barrier is None else region(barrier))
+
+
+def _multicast_sides(src: Tile, dst: Tile, cluster_mask: int | None) -> tuple[_core.Region, _core.Region]:
+    source, destination = sides(src, dst)
+    return source if cluster_mask is None else program().multicast_source(source, node(cluster_mask)), destination
+
+
+def copy_cluster(
+    src: Tile, dst: Tile, *, dst_block: Value | None = None, cluster_mask: int | None = None, **hints: object
+) -> None:
+    """T.copy from global memory, where the blocks in `cluster_mask` all get the tile that the first of them names."""
+    if dst_block is not None or hints.get("remote_barrier") is not None:
+        fail("a copy to the shared memory of another block is not supported", "pass the tile through global memory")
+    program().copy(*_multicast_sides(src, dst, cluster_mask), False, node(0), None)
 
 
 def fill(buffer: Tile, value: Value, annotations: Annotations = None) -> None:

@@ -126,7 +126,9 @@ class Staged:
             for result in results:
                 if not isinstance(result, Buffer):
                     fail(f"`{result!r}` cannot be returned", "only tensors made by T.empty can be")
-            return PrimFunc(trace.builder.finish([result._handle for result in results]), trace.attrs)
+            program = trace.builder.finish([result._handle for result in results])
+            parameters = {variable: trace.tensors.get(name) for name, variable in trace.parameters.items()}
+            return PrimFunc(program, trace.attrs, parameters)
 
     def span(self) -> _core.Span:
         return self._source.handle.span(self.tree.lineno, 0, 0)
@@ -146,9 +148,11 @@ def _declare(trace: Trace, name: str, annotation: Any) -> object:
     else:
         fail(f"the parameter `{name}` needs a type", "annotate it with T.Tensor(shape, dtype), a dtype or T.ptr")
     trace.builder.add_argument(variable._node)
-    if isinstance(annotation, Tensor):
-        return make_tensor(variable, annotation.shape, annotation.dtype, annotation.strides)
-    return variable
+    trace.parameters[name] = variable
+    if not isinstance(annotation, Tensor):
+        return variable
+    trace.tensors[name] = make_tensor(variable, annotation.shape, annotation.dtype, annotation.strides)
+    return trace.tensors[name]
 
 
 @overload

@@ -68,6 +68,8 @@ def size(expression: _core.Expr) -> Size:
 
 
 def binary(operator: Operator, left: object, right: object) -> PrimExpr:
+    if isinstance(left, int) != isinstance(right, int):
+        return wrap(builder().apply_with_literal(operator, node(left), node(right), isinstance(left, int)))
     return wrap(builder().apply_binary(operator, node(left), node(right)))
 
 
@@ -198,7 +200,10 @@ class PrimExpr(Operand):
 class Var(PrimExpr):
     """A named value. Constructing one makes a symbol, as T.dynamic does."""
 
+    _is_symbol = False
+
     def __init__(self, name: str, dtype: object = "int32") -> None:
+        self._is_symbol = True
         self._node = _core.Expr.variable(name, _types.core_type(dtype))
 
     @property

@@ -42,6 +42,14 @@ AnyDType = object
 get_tvm_dtype = dtype
 
 
+class _Names(dict[object, dtype]):
+    def __missing__(self, key: object) -> dtype:
+        return dtype(key)
+
+
+_TORCH_DTYPE_TO_STR = _Names()  # Programs import this table from TileLang, private as it is.
+
+
 def __getattr__(name: str) -> dtype:
     if not is_dtype_name(name):
         raise AttributeError(f"there is no dtype {name!r}")

@@ -1,4 +1,4 @@
-// Decides how the copies that no producer took are made, and completes the user's asynchronous ones.
+// Decides how the copies that no producer took are made.
 //
 // A store goes by TMA only if nothing else in the kernel touches its tensor, so that it may finish at
 // any time. Its tile is protected by a wait before each statement that writes it, and at the end.
@@ -73,24 +73,6 @@ void select_bulk_stores(ir::Kernel& kernel, const ir::Program& program, const Pl
   edits.apply(kernel.body);
 }
 
-// The user's waits name no buffers, but barriers can be placed only if they do.
-void complete_users_waits(ir::Kernel& kernel, const ir::Program& program) {
-  std::vector<std::tuple<const ir::OpInfo*, layout::Team, ir::Buffer>> pending;
-  walk(kernel.body, Place(kernel, program), [&](ir::Op& op, const Place& place) {
-    if (op.is(ir::ops::async_copy) || op.is(ir::ops::async_load))
-      pending.emplace_back(&ir::ops::async_wait, place.team, op.regions[1].buffer);
-    if (op.is(ir::ops::bulk_copy) && is_store(op) && !op.attributes.flag("expected"))
-      pending.emplace_back(&ir::ops::bulk_store_wait, place.team, op.regions[0].buffer);
-  });
-  walk(kernel.body, Place(kernel, program), [&](ir::Op& op, const Place& place) {
-    for (const auto& [wait, team, tile] : pending) {
-      const bool is_related = place.team.contains(team) || team.contains(place.team);
-      if (op.is(*wait) && is_related && !touches(op, ir::storage_of(tile)))
-        op.regions.push_back(ir::whole(ir::storage_of(tile)));
-    }
-  });
-}
-
 Replacement expand_copy(const ir::Op& op, const Place& place, ir::Kernel& kernel, const ir::Program& program,
                         const Plan& plan) {
   if (op.is(ir::ops::bulk_store_wait) && plan.target.architecture < 90) return ir::Block{};
@@ -117,7 +99,6 @@ Replacement expand_copy(const ir::Op& op, const Place& place, ir::Kernel& kernel
 }  // namespace
 
 void select_copies(ir::Kernel& kernel, const ir::Program& program, Plan& plan) {
-  complete_users_waits(kernel, program);
   select_bulk_stores(kernel, program, plan);
   replace_ops(kernel.body, Place(kernel, program),
               [&](ir::Op& op, const Place& place) { return expand_copy(op, place, kernel, program, plan); });
