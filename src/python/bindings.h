@@ -5,6 +5,7 @@
 
 namespace tilewright::python {
 
+void bind_ascend(nanobind::module_& module);
 void bind_builder(nanobind::module_& module);
 void bind_explain(nanobind::module_& module);
 void bind_kernel(nanobind::module_& module);

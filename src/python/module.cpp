@@ -19,6 +19,7 @@ NB_MODULE(_core, module) {
   python::bind_values(module);
   python::bind_builder(module);
   python::bind_operations(module);
+  python::bind_ascend(module);
   python::bind_kernel(module);
   python::bind_machine(module);
   python::bind_explain(module);

@@ -4,7 +4,6 @@
 // group and its second the vector core of the group, whose extent is 1 or 2. Its other attributes:
 //   chip            "a3" or "a5".
 //   shares_rows     The source describes both vector cores as one; the compiler halves its UB buffers.
-//   auto_split      Statements outside a `scope` go to the core that can run them.
 //   auto_flags, auto_cross_flags, reuse_memory      The compiler orders pipes, orders cores, overlaps dead buffers.
 //
 // On-chip buffers are shared buffers or fragments; `place` or their use says in which memory. Locals belong to the
