@@ -95,7 +95,11 @@ BufferSet read_only_tensors(const ir::Kernel& kernel, const ir::Program& program
     if (program.options.tensors_may_overlap || !tensors.contains(written)) return {};
   }
   std::erase_if(tensors, [&](const ir::Buffer& tensor) { return effects.writes.contains(tensor); });
-  return tensors;
+  // A kernel that polls a flag which it never sets is waiting for another kernel, which may write any tensor.
+  const auto polls_outside = [&](const ir::Op& op) {
+    return op.is(ir::ops::atomic_load) && tensors.contains(ir::storage_of(op.regions[0].buffer));
+  };
+  return ir::any_op(kernel.body, polls_outside) ? BufferSet{} : tensors;
 }
 
 }  // namespace tilewright::passes

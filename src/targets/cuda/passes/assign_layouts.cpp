@@ -147,12 +147,15 @@ class Assignment {
     });
   }
 
-  // Outside the serial loops that leave the fragment alone. Writes that were converted still count.
+  // Outside the serial loops that leave the fragment alone. Writes that were converted still count, and so
+  // does a wait for a product that may be writing it.
   const ir::Op& earliest_place_to_read(const ir::Buffer& fragment, const ir::Op& loop, const Place& place) const {
+    const auto awaits_fragment = [&](const ir::Op& op) { return op.is(ir::ops::gemm_wait) && touches(op, fragment); };
     const ir::Op* earliest = &loop;
     for (auto outer = place.enclosing.rbegin(); outer != place.enclosing.rend() && (*outer)->is(ir::ops::loop);
          ++outer) {
       if (passes::effects_of(**outer).writes.contains(fragment) || converted_writes_.contains(fragment)) break;
+      if (ir::any_op((*outer)->body(), awaits_fragment)) break;
       earliest = *outer;
     }
     return *earliest;

@@ -72,13 +72,15 @@ bool runs_alone(const Survey& found, const ir::Kernel& kernel, const Plan& plan)
          (found.registers + registers_for_scalars) * kernel.threads > half_the_registers;
 }
 
-// Nothing in it waits for other blocks, leaves early or manages its own barriers.
-bool can_repeat(const ir::Block& body) {
+// Nothing in it waits for other blocks or leaves early. Nor does it manage its own barriers, which would
+// not keep the end of one block apart from the start of the next.
+bool can_repeat(const ir::Block& body, const ir::Options& options) {
   constexpr std::array harmless{&ir::ops::assume,    &ir::ops::atomic,      &ir::ops::sync_threads,
                                 &ir::ops::sync_warp, &ir::ops::fence_async, &ir::ops::bulk_store_wait};
-  return !ir::any_op(body, [&](const ir::Op& op) {
-    return !op.info->is_pure && !op.attributes.flag("expected") && std::ranges::count(harmless, op.info) == 0;
-  });
+  return options.implicit_barriers && !ir::any_op(body, [&](const ir::Op& op) {
+           if (op.is(ir::ops::sync_threads) && !op.operands.empty()) return true;
+           return !op.info->is_pure && !op.attributes.flag("expected") && std::ranges::count(harmless, op.info) == 0;
+         });
 }
 
 // Stores from the compiler's own staging need to finish only before the block exits.
@@ -104,7 +106,7 @@ ir::Block with_mirror(const ir::Expr& column, const ir::Expr& pair, const ir::Ex
 void make_persistent(ir::Kernel& kernel, const ir::Program& program, Plan& plan) {
   if (!program.options.allows("persistence") || !program.options.allows("warp_specialization") ||
       !program.options.allows("tma") || program.tensor_alignment < layout::chunk_bytes ||
-      kernel.cluster != std::array<int64_t, 3>{1, 1, 1} || !can_repeat(kernel.body)) {
+      kernel.cluster != std::array<int64_t, 3>{1, 1, 1} || !can_repeat(kernel.body, program.options)) {
     return;
   }
   const Survey found = survey(kernel, program, plan);

@@ -1,8 +1,11 @@
-// Puts a barrier between two parallel loops of which one writes a tensor and the other reads it.
+// Puts a barrier between two parallel loops of which one writes a tensor and the other uses it.
 //
 // The language orders no global accesses between threads, but which thread runs an iteration is the
 // compiler's choice. `copy x -> tile; ...; copy tile -> x` must not go wrong because the first copy
 // was replicated, or laid out differently. No barrier is needed if each element stays with one thread.
+//
+// Two loops that both write a tensor usually fill different parts of it. They get a barrier only if they
+// start at the same element, as when a tile is cleared and then added to.
 #include <algorithm>
 
 #include "ir/traverse.h"
@@ -15,7 +18,7 @@ namespace {
 
 struct TensorAccess {
   ir::Buffer tensor;
-  bool is_write = false;
+  ir::Access access = ir::Access::read;
   const layout::FragmentLayout* layout = nullptr;
   Indices element;  // Over the shared index variables, so that two loops' can be compared.
 };
@@ -69,10 +72,8 @@ class Ordering {
     });
     Pending accesses;
     ir::for_each_access(loop, [&](const ir::Region& region, ir::Access access, const ir::Op& op) {
-      if (region.buffer->space != ir::Space::global || access == ir::Access::update || op.is(ir::ops::atomic_store))
-        return;
-      TensorAccess& added =
-          accesses.emplace_back(region.buffer, access == ir::Access::write, &plan_.layouts.at(loop.regions[0].buffer));
+      if (region.buffer->space != ir::Space::global || op.is(ir::ops::atomic_store)) return;
+      TensorAccess& added = accesses.emplace_back(region.buffer, access, &plan_.layouts.at(loop.regions[0].buffer));
       for (const ir::Expr& index : region.starts) added.element.push_back(ir::substitute(index, shared_names));
     });
     return accesses;
@@ -86,19 +87,33 @@ class Ordering {
   static void merge(Pending& pending, const Pending& more) {
     for (const TensorAccess& access : more) {
       const auto is_known = [&](const TensorAccess& known) {
-        return known.is_write == access.is_write && is_same_place(known, access);
+        return known.access == access.access && is_same_place(known, access);
       };
       if (std::ranges::none_of(pending, is_known)) pending.push_back(access);
     }
   }
 
+  bool start_alike(const TensorAccess& first, const TensorAccess& second) const {
+    ir::Substitution corner;
+    for (const ir::Expr& index : indices_) corner[index] = 0;
+    return first.tensor == second.tensor &&
+           std::ranges::equal(first.element, second.element, [&](const ir::Expr& left, const ir::Expr& right) {
+             return ir::same(ir::substitute(left, corner), ir::substitute(right, corner));
+           });
+  }
+
+  bool conflict(const TensorAccess& first, const TensorAccess& second) const {
+    if (first.access != ir::Access::write && second.access != ir::Access::write) return false;
+    const TensorAccess& other = first.access == ir::Access::write ? second : first;
+    const bool changes_hands = program_.options.implicit_barriers && !is_same_place(first, second);
+    if (other.access == ir::Access::read) return changes_hands || other.layout->has_replicas();
+    return changes_hands && start_alike(first, second);
+  }
+
   bool any_conflict(const Pending& earlier, const Pending& later) const {
     for (const TensorAccess& first : earlier) {
       for (const TensorAccess& second : later) {
-        if (first.is_write == second.is_write || ir::storage_of(first.tensor) != ir::storage_of(second.tensor))
-          continue;
-        const bool is_read_by_replicas = (first.is_write ? second : first).layout->has_replicas();
-        if (is_read_by_replicas || (program_.options.implicit_barriers && !is_same_place(first, second))) return true;
+        if (ir::storage_of(first.tensor) == ir::storage_of(second.tensor) && conflict(first, second)) return true;
       }
     }
     return false;

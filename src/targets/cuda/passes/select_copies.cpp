@@ -89,8 +89,10 @@ Replacement expand_copy(const ir::Op& op, const Place& place, ir::Kernel& kernel
     kernel.remarks.push_back(
         {op.span,
          "threads make this copy, because TMA cannot: the target, the alignment or the tile's shape rules it out"});
-    if (!is_store(op) && plan.target.architecture >= 90)
-      block.push_back(ir::Op(ir::ops::fence_async, {}, {}, {}, op.span));
+    if (plan.target.architecture >= 90) {
+      // The user's waits count this store, so the ones before it must not be left for them.
+      block.push_back(ir::Op(is_store(op) ? ir::ops::bulk_store_wait : ir::ops::fence_async, {}, {}, {}, op.span));
+    }
     block.push_back(ir::Op(ir::ops::sync_threads, {}, {}, {}, op.span));
   }
   return block;

@@ -163,7 +163,8 @@ class Selection {
     }
     ir::Block after;
     product.regions[2] = ir::whole(accumulator(split, block, after));
-    if (!after.empty()) product.attributes.erase("async");
+    // The user's waits protect only the user's own buffers.
+    if (!block.empty() || !after.empty()) product.attributes.erase("async");
     block.push_back(std::move(product));
     ir::append(block, std::move(after));
     return block;
@@ -288,9 +289,23 @@ class Selection {
   ir::Type right_type_;
 };
 
+// A product reads its operands before it writes its accumulator, even if they are one fragment.
+void separate_operands(ir::Op product, ir::Block& block) {
+  for (size_t side = 0; product.is(ir::ops::gemm) && side < 2; ++side) {
+    ir::Region& operand = product.regions[side];
+    if (ir::storage_of(operand.buffer) != ir::storage_of(product.regions[2].buffer)) continue;
+    const ir::Region held =
+        ir::whole(make_temporary(operand.buffer->name + "_held", operand.buffer->element, ir::Space::fragment,
+                                 constants({operand.extents.end() - 2, operand.extents.end()}), product.span));
+    ir::append(block, copy_loop(std::exchange(operand, held), held, product.span));
+  }
+  block.push_back(std::move(product));
+}
+
 }  // namespace
 
 void select_gemms(ir::Kernel& kernel, const ir::Program& program, Plan& plan) {
+  ir::rewrite_ops(kernel.body, &separate_operands);
   replace_ops(kernel.body, Place(kernel, program), [&](ir::Op& op, const Place& place) -> Replacement {
     if (!op.is(ir::ops::gemm)) return std::nullopt;
     return Selection(op, place, kernel, program, plan).select();

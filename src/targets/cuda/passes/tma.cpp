@@ -106,6 +106,13 @@ bool stays_in_tile(const ir::Region& tile, const arith::Facts& facts) {
   });
 }
 
+// Whether a tensor may be reached under another name, or be announced to another kernel as complete.
+bool lets_others_look(const ir::Op& op) {
+  if (op.is(ir::ops::call_foreign)) return op.attributes.text("function").starts_with("__threadfence");
+  const std::string_view order = op.attributes.text("order", "relaxed");
+  return op.is(ir::ops::bind_pointer) || (order != "relaxed" && order != "acquire" && !op.is(ir::ops::atomic_load));
+}
+
 }  // namespace
 
 bool can_use_tma(const ir::Op& copy, const Place& place, const ir::Kernel& kernel, const ir::Program& program,
@@ -148,7 +155,7 @@ bool is_only_access(const ir::Op& copy, const ir::Kernel& kernel, const ir::Prog
       count += ir::storage_of(region.buffer) == tensor ? 1 : 0;
     });
   }
-  return count == 1 && !program.options.tensors_may_overlap && !contains(kernel.body, ir::ops::bind_pointer);
+  return count == 1 && !program.options.tensors_may_overlap && !ir::any_op(kernel.body, &lets_others_look);
 }
 
 ir::Op wait_for_stores(const ir::Buffer& tile, int64_t pending, bool is_source_only, const ir::Span& span) {

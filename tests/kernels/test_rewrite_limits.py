@@ -1,0 +1,185 @@
+"""Valid programs that break what some rewrite of the CUDA target would like to assume."""
+
+import numpy as np
+import pytest
+from kernel_support import exact, filled, same, whole
+
+import tilewright
+import tilewright.language as T
+
+A, B = whole(64, 32, dtype="float16"), whole(32, 64, dtype="float16", seed=1)
+PRODUCT = exact(A) @ exact(B)
+Left, Right = T.Tensor(A.shape, "float16"), T.Tensor(B.shape, "float16")
+
+
+@T.macro
+def staged(tensor):
+    tile = T.alloc_shared(tensor.shape, tensor.dtype)
+    T.copy(tensor, tile)
+    return tile
+
+
+@T.macro
+def product(left, right):
+    total = T.alloc_fragment((64, 64), "float32")
+    T.gemm(staged(left), staged(right), total, clear_accum=True)
+    return total
+
+
+def lowered(function, **configs):
+    return tilewright.compile(function, target="sm_90a", pass_configs=configs).get_lowered_ir()
+
+
+def large_product(has_named_barrier=False):
+    blocks = T.dynamic("blocks")
+
+    @T.prim_func
+    def main(A: T.Tensor((blocks, 192, 64), "float16"), C: T.Tensor((blocks, 192, 192), "float16")):
+        with T.Kernel(blocks, threads=384) as block:
+            tile = T.alloc_shared((192, 32), "float16")
+            total = T.alloc_fragment((192, 192), "float32")
+            T.clear(total)
+            for step in T.Pipelined(2, num_stages=2):
+                T.copy(A[block, 0, step * 32], tile)
+                T.gemm(tile, tile, total, transpose_B=True)
+            T.copy(total, C[block, 0, 0])
+            if has_named_barrier:
+                T.sync_threads(3, 384)
+
+    return main
+
+
+def test_blocks_that_place_their_own_barriers_are_not_run_in_turn():
+    assert "worker in" in lowered(large_product())
+    assert "worker in" not in lowered(large_product(), **{"tl.disable_thread_storage_sync": True})
+    assert "worker in" not in lowered(large_product(has_named_barrier=True))
+
+
+def test_loads_stay_behind_a_wait_for_another_kernel():
+    def program(polls):
+        @T.prim_func
+        def main(A: T.Tensor((4, 64, 32), "float16"), B: Right, Ready: T.Tensor((4,), "int32"), C: T.Tensor((64, 64))):
+            with T.Kernel(1, threads=128):
+                total = T.alloc_fragment((64, 64), "float32")
+                left = T.alloc_shared((64, 32), "float16")
+                ready = T.alloc_var("int32")
+                right = staged(B)
+                T.clear(total)
+                for step in T.Pipelined(4, num_stages=3):
+                    ready = 0 if polls else 1
+                    while ready == 0:
+                        ready = T.atomic_load(Ready[step], memory_order="acquire") if polls else Ready[step]
+                    T.copy(A[step, 0, 0], left)
+                    T.gemm(left, right, total)
+                T.copy(total, C)
+
+        return main
+
+    three_tiles = f"shared float16[{3 * 64 * 32}]"
+    assert three_tiles in lowered(program(polls=False))
+    assert three_tiles not in lowered(program(polls=True))
+
+
+def test_stores_are_complete_before_a_release():
+    def program(order):
+        @T.prim_func
+        def main(A: Left, B: Right, C: T.Tensor((64, 64), "float16"), Done: T.Tensor((1,), "int32")):
+            with T.Kernel(1, threads=128):
+                T.copy(product(A, B), C)
+                T.sync_threads()
+                if T.get_thread_binding() == 0:
+                    T.atomic_add(Done[0], 1, memory_order=order)
+
+        return main
+
+    assert "cuda.tma_store" in lowered(program("relaxed"))
+    assert "cuda.tma_store" not in lowered(program("release"))
+
+
+def test_wait_counts_a_store_that_tma_cannot_make(run):
+    @T.prim_func
+    def main(B: Right, First: Right, Narrow: T.Tensor((32, 63), "float16"), Last: Right):
+        with T.Kernel(1, threads=128):
+            tile, other = staged(B), staged(B)
+            T.tma_copy(tile, First)
+            T.tma_copy(other[:, 0:63], Narrow)
+            T.tma_store_wait(1)
+            T.fill(tile, 3)
+            T.copy(tile, Last)
+            T.tma_store_wait(0)
+
+    first, narrow, last = (filled(32, columns, dtype="float16") for columns in (64, 63, 64))
+    run(main, B, first, narrow, last)
+    same(first, B)
+    same(narrow, B[:, :63])
+    same(last, np.full(B.shape, 3))
+
+
+@pytest.mark.parametrize("adds", [False, True])
+def test_tile_of_a_tensor_is_cleared_and_then_written(run, adds):
+    @T.prim_func
+    def main(A: Left, B: Right, C: T.Tensor((64, 64))):
+        with T.Kernel(1, threads=128):
+            total = product(A, B)
+            for i, j in T.Parallel(64, 64):
+                C[i, j] = 0
+            for i, j in T.Parallel(64, 64):
+                if j <= i:
+                    if adds:
+                        T.atomic_add(C[i, j], total[i, j])
+                    else:
+                        C[i, j] = total[i, j]
+
+    c = filled(64, 64)
+    run(main, A, B, c)
+    same(c, np.tril(PRODUCT))
+
+
+def test_asynchronous_products_on_parts_of_a_fragment(run):
+    @T.prim_func
+    def main(A: Left, B: Right, C: T.Tensor((64, 64))):
+        with T.Kernel(1, threads=128):
+            left = T.alloc_fragment((64, 32), "float16")
+            total = T.alloc_fragment((64, 64), "float32")
+            right = staged(B)
+            T.copy(A, left)
+            T.clear(total)
+            for step in T.serial(2):
+                T.wgmma_gemm(left[:, step * 16 : step * 16 + 16], right[step * 16 : step * 16 + 16, :], total)
+            T.wait_wgmma(0)
+            T.copy(total, C)
+
+    c = filled(64, 64)
+    run(main, A, B, c)
+    same(c, PRODUCT)
+
+
+def test_accumulator_changes_threads_only_after_its_wait(run):
+    @T.prim_func
+    def main(A: Left, B: Right, C: T.Tensor((2, 64, 64))):
+        with T.Kernel(1, threads=128):
+            total = T.alloc_fragment((64, 64), "float32")
+            T.wgmma_gemm(staged(A), staged(B), total, clear_accum=True)
+            for step in T.serial(2):
+                T.wait_wgmma(0)
+                for i, j in T.Parallel(64, 64):
+                    C[step, i, j] = total[i, j] + total[j, i]
+
+    c = filled(2, 64, 64)
+    run(main, A, B, c)
+    same(c, [PRODUCT + PRODUCT.T] * 2)
+
+
+@pytest.mark.parametrize("clears", [False, True])
+def test_accumulator_that_is_also_an_operand(run, clears):
+    @T.prim_func
+    def main(X: T.Tensor((64, 64), "float16"), C: T.Tensor((64, 64), "float16")):
+        with T.Kernel(1, threads=128):
+            total = T.alloc_fragment((64, 64), "float16")
+            T.copy(X, total)
+            T.gemm(total, staged(X) if clears else total, total, clear_accum=clears)
+            T.copy(total, C)
+
+    x, c = whole(64, 64, dtype="float16", low=-2, high=3), filled(64, 64, dtype="float16")
+    run(main, x, c)
+    same(c, exact(x) @ exact(x) + (0 if clears else exact(x)))
