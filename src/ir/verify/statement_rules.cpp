@@ -244,7 +244,8 @@ class Meaning {
       need_indices(op_.results);
       need_indices(op_.operands);
       need(op_.body().empty(), "an empty block");
-      const size_t rank = buffer(0).shape.size();
+      // On a buffer that lowering has flattened, `shape` is the one that the indices run over.
+      const size_t rank = op_.attributes.has("shape") ? op_.attributes.list("shape").size() : buffer(0).shape.size();
       const size_t outputs = op_.operands.size();
       const std::string_view kind = op_.attributes.text("kind");
       need(op_.results.size() == (kind == "swizzled" ? 0 : rank + (kind == "fragment" ? 1 : 0)),

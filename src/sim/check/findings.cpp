@@ -69,8 +69,12 @@ std::string_view race_hint(const Access& earlier, const Access& later) {
   const bool both_write = earlier.touch != Touch::read && later.touch != Touch::read;
   if (earlier.block != later.block) {
     return both_write ? "blocks run in any order: give each its own elements, or use an atomic such as T.atomic_add"
-                      : "blocks run in any order: split the kernel in two, or order them with T.sync_grid or with "
-                        "release and acquire atomics";
+                      : "blocks run in any order: use atomics, with release and acquire to order other accesses, or "
+                        "T.sync_grid, or two kernels";
+  }
+  if (later.channel == Channel::bulk_load) {
+    return "check the parity of the waits around the copy: readers of the old contents must release the buffer "
+           "before it, and readers of the new ones must wait for it";
   }
   if (both_write && earlier.place == later.place) {
     return "give each thread its own element, or use a reduction or an atomic such as T.atomic_add";
@@ -177,6 +181,14 @@ void report_register_in_flight(Warp& warp, Lanes lanes, const Place& place, int6
                    name_element(*warp.block, place, offset), is_write ? "write" : "read", name_threads(warp, lanes))
       .note_at(product.span, "the product starts here")
       .hint("{}", wait_for(Channel::product));
+}
+
+void report_untied_register(Warp& warp, const Place& place, int64_t offset, const Place& product) {
+  throw CheckError(place.span,
+                   "{} is still in use: the wait for its product does not list it, so this read may move above that",
+                   name_element(*warp.block, place, offset))
+      .note_at(product.span, "the product starts here")
+      .hint("this is a bug in Tilewright; please report it");
 }
 
 }  // namespace tilewright::sim

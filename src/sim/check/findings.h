@@ -29,5 +29,6 @@ inline void require_defined(Warp& warp, const Register& value, Lanes lanes, cons
 [[noreturn]] void report_hazard(Warp& warp, const Access& access, int64_t offset, const Hazard& hazard);
 [[noreturn]] void report_register_in_flight(Warp& warp, Lanes lanes, const Place& place, int64_t offset, bool is_write,
                                             const Place& product);
+[[noreturn]] void report_untied_register(Warp& warp, const Place& place, int64_t offset, const Place& product);
 
 }  // namespace tilewright::sim

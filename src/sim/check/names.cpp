@@ -12,6 +12,10 @@ namespace {
 
 using Coordinates = std::vector<int64_t>;
 
+std::string name_at(const ir::Buffer& buffer, std::span<const int64_t> coordinates) {
+  return format("`{}[{}]`", buffer->name, join(coordinates));
+}
+
 Coordinates unflatten(int64_t element, const Coordinates& shape) {
   Coordinates coordinates(shape.size());
   for (size_t axis = shape.size(); axis-- > 0;) {
@@ -34,22 +38,22 @@ std::optional<Coordinates> coordinates_in(const Tensor& tensor, int64_t element)
   return element == 0 ? std::optional(coordinates) : std::nullopt;
 }
 
-// Lowering may leave a storage annotation on a flat buffer, with the source's `shape`. It is searched, not inverted.
-std::optional<Coordinates> coordinates_before_lowering(const Code& code, const ir::Buffer& buffer, int64_t element) {
-  std::optional<Coordinates> found;
-  ir::for_each_op(code.kernel.body, [&](const ir::Op& op) {
-    if (!op.is(ir::ops::annotate_layout) || op.regions[0].buffer != buffer || op.operands.size() != 1) return;
+// Lowering leaves a storage annotation on each flat buffer, with the source's `shape`. It is searched, not inverted.
+std::optional<std::string> name_before_lowering(const Code& code, const ir::Buffer& buffer, int64_t element) {
+  for (const ir::Op& op : code.kernel.body) {
+    if (!op.is(ir::ops::annotate_layout) || op.regions[0].buffer != buffer || !op.attributes.has("shape")) continue;
     const Coordinates shape = op.attributes.list("shape");
-    if (shape.empty() || shape.size() != op.results.size()) return;
     const int64_t count = std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies{});
-    for (int64_t candidate = 0; candidate < count && !found; ++candidate) {
+    for (int64_t candidate = 0; candidate < count; ++candidate) {
       const Coordinates coordinates = unflatten(candidate, shape);
       ir::Substitution values;
-      for (size_t axis = 0; axis < shape.size(); ++axis) values.emplace(op.results[axis], coordinates[axis]);
-      if (ir::is_constant(ir::substitute(op.operands[0], values), element)) found = coordinates;
+      for (size_t axis = 0; axis < shape.size(); ++axis) values.emplace(op.results.at(axis), coordinates[axis]);
+      if (!ir::is_constant(ir::substitute(op.operands.at(0), values), element)) continue;
+      if (!op.attributes.flag("versioned")) return name_at(buffer, coordinates);
+      return format("{} (pipeline stage {})", name_at(buffer, std::span(coordinates).subspan(1)), coordinates[0]);
     }
-  });
-  return found;
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -93,16 +97,15 @@ std::string name_element(const ThreadBlock& block, const Place& place, int64_t o
   const bool is_flattened = block.code->is_lowered || storage.memory == Memory::global;
   const ir::Buffer& buffer = is_flattened ? storage.buffer : place.buffer;
   const int64_t element = floor_divide(offset * 8, buffer->element.bits());
-  std::optional<Coordinates> coordinates;
   if (storage.parameter) {
-    coordinates = coordinates_in(block.grid->launch->tensors[*storage.parameter], element);
-  } else if (storage.memory != Memory::global) {
-    coordinates = is_flattened ? coordinates_before_lowering(*block.code, buffer, element)
-                               : unflatten(element, ir::constant_shape(buffer));
+    const auto coordinates = coordinates_in(block.grid->launch->tensors[*storage.parameter], element);
+    if (coordinates) return name_at(buffer, *coordinates);
+  } else if (!is_flattened) {
+    return name_at(buffer, unflatten(element, ir::constant_shape(buffer)));
   }
-  if (coordinates) return format("`{}[{}]`", buffer->name, join(*coordinates));
   if (storage.memory == Memory::local) return format("register {} of `{}`", element, buffer->name);
-  return format("`{}[{}]` (byte {})", buffer->name, element, offset);
+  return name_before_lowering(*block.code, buffer, element)
+      .value_or(format("element {} (byte {}) of `{}`", element, offset, buffer->name));
 }
 
 }  // namespace tilewright::sim

@@ -137,6 +137,7 @@ class Fragment {
       byte.product = &place_;
       byte.product_time = warp_.block->grid->now;
       byte.is_accumulator = is_accumulator;
+      byte.is_tied = !is_accumulator;
     }
   }
 

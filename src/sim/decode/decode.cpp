@@ -171,6 +171,11 @@ class Decoder {
       const ir::Region& region = op.regions.at(index);
       statement.places.push_back(values_.place(region.buffer, region.starts, op.info->access[index]));
     }
+    for (const ir::Region& region : std::span(op.regions).subspan(op.info->regions)) {
+      if (op.is(ops::gemm_wait) && region.buffer->space == ir::Space::local) {
+        statement.places.push_back(values_.place(region.buffer, {}, ir::Access::none));
+      }
+    }
     for (const ir::Expr& result : op.results) {
       statement.results.push_back(values_.allocate_variable(result.type()));
       values_.bind(result, statement.results.back());

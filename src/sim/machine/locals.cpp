@@ -23,6 +23,8 @@ void note_plain_access(Warp& warp, const Place& place, Lanes lanes, int64_t addr
   if (byte.product_time > warp.queue(Channel::product).complete && (is_write || byte.is_accumulator)) {
     report_register_in_flight(warp, lanes, place, address - place.storage->address, is_write, *byte.product);
   }
+  if (!byte.is_tied && !is_write) report_untied_register(warp, place, address - place.storage->address, *byte.product);
+  byte.is_tied = true;
   (is_write ? byte.fences_when_written : byte.fences_when_read) = warp.register_fences;
   byte.last_access = &place;
 }

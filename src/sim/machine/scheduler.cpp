@@ -138,8 +138,8 @@ class Scheduler {
   }
 
  private:
-  // After this many trips with no effect, loops are taken to be waiting for something.
-  static constexpr uint64_t patience = 1 << 18;
+  // Loops that have changed nothing for this many trips never will.
+  static constexpr uint64_t patience = 1 << 16;
 
   // As many as the largest GPU holds at once.
   size_t capacity() const {
@@ -235,7 +235,9 @@ class Scheduler {
     const uint64_t quiet_trips = grid_.trips - last_visible_change_;
     const auto trip_limit = static_cast<uint64_t>(grid_.launch->settings->trip_limit);
     const bool is_idle = idle_trips > 256 * warps;
-    const bool waits_for_others = has_progressed ? is_idle || quiet_trips > patience : grid_.blocks_at_barrier > 0;
+    // A loop that counts its own trips is never idle, but may be polling all the same.
+    const bool may_poll = !grid_.launch->code->has_independent_blocks && quiet_trips > 4096 * warps;
+    const bool waits_for_others = has_progressed ? is_idle || may_poll : grid_.blocks_at_barrier > 0;
     if (waits_for_others && admit(grid_.resident.size())) {
       last_visible_change_ = last_change_ = grid_.trips;
       return;

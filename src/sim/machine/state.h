@@ -64,6 +64,7 @@ struct LocalByte {
   const Place* product = nullptr;  // The last asynchronous product that used it,
   Time product_time = 0;           // and when that started.
   bool is_accumulator = false;
+  bool is_tied = true;  // A wait that covers the product has listed this register.
 };
 
 // Asynchronous work that is waited for in groups.

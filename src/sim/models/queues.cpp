@@ -54,8 +54,16 @@ void async_load(Warp& warp, const Statement& statement) {
 void async_commit(Warp& warp, const Statement&) { close_group(warp, Channel::async_load); }
 void async_wait(Warp& warp, const Statement& statement) { wait_for_groups(warp, Channel::async_load, statement); }
 
+// To the CUDA compiler a product's result is ready at once. Only a wait that lists the registers holds their reads
+// back.
 void gemm_wait(Warp& warp, const Statement& statement) {
-  if (!warp.block->code->is_lowered || warp.converge(statement)) wait_for_groups(warp, Channel::product, statement);
+  if (!warp.block->code->is_lowered || !warp.converge(statement) || !warp.block->is_checked) return;
+  wait_for_groups(warp, Channel::product, statement);
+  for (const Place* place : statement.places) {
+    for (LocalByte& byte : std::span(warp.local_bytes).subspan(place->storage->address, place->storage->bytes)) {
+      byte.is_tied = byte.is_tied || byte.product_time <= warp.queue(Channel::product).complete;
+    }
+  }
 }
 
 void bulk_store_wait(Warp& warp, const Statement& statement) {

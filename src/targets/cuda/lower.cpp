@@ -68,6 +68,7 @@ std::vector<passes::Pass> pipeline(Plan& plan) {
       {"insert_barriers", passes::insert_barriers},               // Reusing memory creates new hazards.
       own("budget_registers", budget_registers),                  // Needs to know how many blocks fit.
       own("number_barriers", number_barriers),
+      own("describe_storage", describe_storage),
   };
   // clang-format on
 }

@@ -49,6 +49,9 @@ void flatten_on_chip_accesses(ir::Kernel& kernel, const ir::Program& /*program*/
       if (op.info->access_to(index) != ir::Access::none) tiles.insert(ir::storage_of(op.regions[index].buffer));
     }
   });
+  for (const ir::Buffer& buffer : kernel.buffers) {
+    if (buffer->space == ir::Space::shared && !buffer->base) plan.flattened.push_back(buffer);
+  }
   Flattener flattener(plan, tiles);
   ir::rewrite_exprs(kernel.body, [&](const ir::Expr& node) {
     if (!node->buffer || node->buffer->space == ir::Space::global) return node;

@@ -42,6 +42,7 @@ PassSignature lower_tile_statements;
 PassSignature flatten_on_chip_accesses;
 PassSignature budget_registers;
 PassSignature number_barriers;
+PassSignature describe_storage;
 
 // What the aligned variant relies on: that the rows of the tensors that it reads in runs start on 16 bytes.
 std::vector<ir::Expr> alignment_requirements(const ir::Program& program);

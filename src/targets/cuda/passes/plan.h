@@ -27,6 +27,7 @@ struct Plan {
   // For each fragment that is laid out like an accumulator, that accumulator.
   std::map<ir::Buffer, ir::Buffer, ir::BufferOrder> accumulator_of;
   std::vector<ir::Expr> requirements;  // For the program's.
+  std::vector<ir::Buffer> flattened;   // Shared storage, as it was before it had one axis.
 
   // Row-major if nothing was chosen.
   layout::StorageLayout storage_layout(const ir::Buffer& view) const {
