@@ -10,6 +10,13 @@
 namespace tilewright::builder {
 namespace {
 
+// A size does not wrap, so `n * 2` widens to `int64(n) * 2`, which can be compared with the extents (n, 2).
+Expr widened_size(const Expr& size) {
+  const bool is_sum = size.is(ir::ExprKind::add) || size.is(ir::ExprKind::subtract);
+  if (!is_sum && !size.is(ir::ExprKind::multiply)) return ir::cast(Scalar::int64, size);
+  return ir::binary(size->kind, widened_size(size.operand(0)), widened_size(size.operand(1)));
+}
+
 // Threads are ordered only between statements, so `s[tx] = s[tx + 1]` has to become two.
 bool may_race_with_itself(const Builder& builder, const Region& target, const Expr& value) {
   if (target.buffer->space != Space::shared || builder.is_inside(ops::parallel)) return false;
@@ -284,7 +291,7 @@ void store_words(Builder& builder, const Region& region, int bits, const Expr& v
 
 Expr element_total(const Exprs& extents) {
   Expr total = ir::integer(Scalar::int64, 1);
-  for (const Expr& extent : extents) total = total * ir::cast(Scalar::int64, extent);
+  for (const Expr& extent : extents) total = total * widened_size(extent);
   return total;
 }
 

@@ -154,6 +154,21 @@ def test_an_output_gets_its_declared_strides():
     assert (y.strides, y.tolist()) == ((4, 16), x.tolist())
 
 
+def test_a_dynamic_argument_can_be_flattened(run):
+    rows, columns = T.dynamic("rows"), T.dynamic("columns")
+
+    @T.prim_func
+    def number(x: T.Tensor((rows, columns, 2), T.int32)):
+        with T.Kernel(1, threads=32):
+            flat = T.reshape(x, (rows * columns * 2,))
+            for i in T.Parallel(rows * columns * 2):
+                flat[i] = i
+
+    x = np.zeros((3, 7, 2), np.int32)
+    run(number, x)
+    assert x.ravel().tolist() == list(range(42))
+
+
 def test_a_broken_promise_is_refused():
     size = T.dynamic("size")
 
