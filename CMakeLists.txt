@@ -4,6 +4,10 @@ project(tilewright VERSION 0.1.0 LANGUAGES CXX)
 option(TILEWRIGHT_PYTHON "Build the Python extension module" ON)
 option(TILEWRIGHT_TESTS "Build the C++ tests" OFF)
 option(TILEWRIGHT_WERROR "Treat compiler warnings as errors" OFF)
+# Other builds take each file alone, so that an edit rebuilds little and a missing include shows.
+string(COMPARE EQUAL "${CMAKE_BUILD_TYPE}" Release is_release)
+option(TILEWRIGHT_UNITY "Compile each folder as one translation unit" ${is_release})
+include(cmake/units.cmake)
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -46,6 +50,7 @@ target_compile_options(tilewright_settings INTERFACE -Wall -Wextra -Wno-missing-
 
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER core_sources EXCLUDE REGEX "/src/python/")
+join_folders(core_sources)
 add_library(tilewright_core STATIC ${core_sources})
 target_link_libraries(tilewright_core PUBLIC tilewright_settings Threads::Threads ${CMAKE_DL_LIBS})
 # Tests spend their time in the simulator's inner loops, so those are optimised in every kind of build.
@@ -54,10 +59,9 @@ file(GLOB simulator_loops CONFIGURE_DEPENDS src/sim/machine/*.cpp src/sim/cuda/*
      src/sim/check/clock.cpp src/sim/models/accesses.cpp src/sim/models/control.cpp src/sim/models/matrix.cpp)
 set_source_files_properties(${simulator_loops} PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=off")
 
-if(CMAKE_BUILD_TYPE STREQUAL "Release")
+if(is_release)
   list(FILTER core_sources INCLUDE REGEX "${hot_folders}")
   set_source_files_properties(${core_sources} PROPERTIES COMPILE_OPTIONS -O2)
-  # Other builds go without, so that a missing include shows there.
   target_precompile_headers(tilewright_core PRIVATE <algorithm> <cmath> <functional> <map> <set> <span> <unordered_map>
                             src/ir/make.h src/ir/ops.h src/ir/traverse.h)
 endif()

@@ -13,7 +13,7 @@ namespace {
 
 using BufferSet = std::set<Buffer, ir::BufferOrder>;
 
-size_t checked_axis(const Builder& builder, int axis) {
+size_t checked_launch_axis(const Builder& builder, int axis) {
   if (axis < 0 || axis > 2) throw builder.error("there is no axis {}: blocks and threads have axes 0, 1 and 2", axis);
   return axis;
 }
@@ -219,19 +219,25 @@ Expr linear_thread_index(Builder& builder) { return builder.kernel().kernel.thre
 
 Expr thread_index(Builder& builder, int axis) {
   const KernelState& state = builder.kernel();
-  const int64_t extent = state.thread_extents[checked_axis(builder, axis)];
+  const int64_t extent = state.thread_extents[checked_launch_axis(builder, axis)];
   if (extent == state.kernel.threads && (axis == 0 || extent > 1)) return state.kernel.thread_index;
   int64_t stride = 1;
   for (int inner = 0; inner < axis; ++inner) stride *= state.thread_extents[inner];
   return state.kernel.thread_index / stride % extent;
 }
 
-Expr thread_extent(Builder& builder, int axis) { return builder.kernel().thread_extents[checked_axis(builder, axis)]; }
-Expr block_index(Builder& builder, int axis) {
-  return builder.kernel().kernel.block_index[checked_axis(builder, axis)];
+Expr thread_extent(Builder& builder, int axis) {
+  return builder.kernel().thread_extents[checked_launch_axis(builder, axis)];
 }
-Expr block_extent(Builder& builder, int axis) { return builder.kernel().kernel.grid[checked_axis(builder, axis)]; }
-Expr cluster_extent(Builder& builder, int axis) { return builder.kernel().kernel.cluster[checked_axis(builder, axis)]; }
+Expr block_index(Builder& builder, int axis) {
+  return builder.kernel().kernel.block_index[checked_launch_axis(builder, axis)];
+}
+Expr block_extent(Builder& builder, int axis) {
+  return builder.kernel().kernel.grid[checked_launch_axis(builder, axis)];
+}
+Expr cluster_extent(Builder& builder, int axis) {
+  return builder.kernel().kernel.cluster[checked_launch_axis(builder, axis)];
+}
 
 void set_block_order(Builder& builder, const Expr& panel, const std::string& order) {
   if (order != "row" && order != "column") {

@@ -2,6 +2,7 @@ find_python_package(nanobind_folder nanobind)
 find_package(nanobind CONFIG REQUIRED HINTS "${nanobind_folder}/cmake")
 
 file(GLOB binding_sources CONFIGURE_DEPENDS *.cpp)
+join_folders(binding_sources)
 nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS NOMINSIZE ${binding_sources})
 target_link_libraries(_core PRIVATE tilewright_core)
 # Hidden visibility does not cover the standard library's templates, which could bind to another module's copies.

@@ -5,6 +5,8 @@
 
 namespace tilewright::python {
 
+using WithoutGil = nanobind::call_guard<nanobind::gil_scoped_release>;
+
 void bind_ascend(nanobind::module_& module);
 void bind_builder(nanobind::module_& module);
 void bind_explain(nanobind::module_& module);

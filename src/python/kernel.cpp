@@ -18,7 +18,6 @@ namespace {
 
 using driver::CompiledProgram;
 using runtime::Argument;
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
 
 void read_real(nb::handle number, Argument& argument) {
   argument.kind = Argument::Kind::real;

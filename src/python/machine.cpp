@@ -15,8 +15,6 @@ namespace nb = nanobind;
 namespace tilewright::python {
 namespace {
 
-using WithoutGil = nb::call_guard<nb::gil_scoped_release>;
-
 void make_device_array(DeviceArray* self, const std::vector<int64_t>& shape, const std::string& dtype, int device) {
   const std::optional<dlpack::DataType> type = runtime::parse_data_type(dtype);
   if (!type || type->bits < 8) throw ir::ArgumentError({}, "a device array cannot have dtype {}", dtype);

@@ -1,14 +1,23 @@
-# One program per folder, so that work on one area builds only its tests.
+# Optimising the tests would take far longer than running them.
+set(CMAKE_CXX_FLAGS_RELEASE "-O0 -DNDEBUG -ffp-contract=off")
+
+# One program per folder, so that work on one area builds only its tests. Further arguments are libraries.
+function(add_test_program area)
+  file(GLOB sources CONFIGURE_DEPENDS "${area}/*_test.cpp")
+  if(NOT sources)
+    return()
+  endif()
+  join_folders(sources)
+  add_executable(${area}_tests ${sources})
+  target_include_directories(${area}_tests PRIVATE .)
+  target_link_libraries(${area}_tests PRIVATE ${ARGN} tilewright_core GTest::gtest_main)
+  add_test(NAME ${area} COMMAND ${area}_tests WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
+endfunction()
+
 file(GLOB areas CONFIGURE_DEPENDS LIST_DIRECTORIES true RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}" *)
 list(REMOVE_ITEM areas cuda_launch)
 foreach(area IN LISTS areas)
-  file(GLOB sources CONFIGURE_DEPENDS "${area}/*_test.cpp")
-  if(sources)
-    add_executable(${area}_tests ${sources})
-    target_include_directories(${area}_tests PRIVATE .)
-    target_link_libraries(${area}_tests PRIVATE tilewright_core GTest::gtest_main)
-    add_test(NAME ${area} COMMAND ${area}_tests WORKING_DIRECTORY "${PROJECT_SOURCE_DIR}")
-  endif()
+  add_test_program(${area})
 endforeach()
 
 # The launcher is tested against a stand-in for the driver, which is written against NVIDIA's own headers.
@@ -19,10 +28,7 @@ if(CUDA_HEADERS AND EXISTS "${CUDA_HEADERS}/cuda.h")
   set_target_properties(mock_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1 CXX_VISIBILITY_PRESET default
                                                LIBRARY_OUTPUT_DIRECTORY mock)
   target_include_directories(mock_driver SYSTEM PUBLIC "${CUDA_HEADERS}")
-  add_executable(cuda_launch_tests cuda_launch/abi_test.cpp cuda_launch/launch_test.cpp)
-  target_include_directories(cuda_launch_tests PRIVATE .)
-  target_link_libraries(cuda_launch_tests PRIVATE mock_driver tilewright_core GTest::gtest_main)
-  add_test(NAME cuda_launch COMMAND cuda_launch_tests)
+  add_test_program(cuda_launch mock_driver)
 else()
   message(STATUS "cuda.h and nvrtc.h were not found, so the launcher's tests are left out")
 endif()

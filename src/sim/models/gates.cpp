@@ -27,7 +27,7 @@ void open(ThreadBlock& block, Gate& gate, const Clock& clock) {
   gate = {};
 }
 
-void arrive(Warp& warp, const Statement& statement, Gate& gate, int expected, bool waits) {
+void arrive_at_gate(Warp& warp, const Statement& statement, Gate& gate, int expected, bool waits) {
   if (gate.arrived == 0) gate = {.expected = expected, .first_statement = &statement};
   if (gate.expected != expected) {
     throw ir::CheckError(statement.span, "mismatched barrier: {} expect {} threads where others expect {}",
@@ -62,12 +62,13 @@ void sync_threads(Warp& warp, const Statement& statement) {
         .hint("ids run from 0 to 15, and the count is a multiple of 32 up to the block's {} threads",
               block.code->kernel.threads);
   }
-  arrive(warp, statement, block.gates[id], warps_in(count), !statement.op->attributes.flag("arrive_only"));
+  arrive_at_gate(warp, statement, block.gates[id], warps_in(count), !statement.op->attributes.flag("arrive_only"));
 }
 
 template <Gate ThreadBlock::* gate>
 void sync_blocks(Warp& warp, const Statement& statement) {
-  if (warp.converge(statement)) arrive(warp, statement, warp.block->*gate, warps_in(statement.team.count), true);
+  if (warp.converge(statement))
+    arrive_at_gate(warp, statement, warp.block->*gate, warps_in(statement.team.count), true);
 }
 
 void open_cluster_gate(Cluster& cluster) {

@@ -7,7 +7,7 @@ namespace {
 
 using passes::Variance;
 
-std::string kernel(std::string_view body) {
+std::string in_kernel(std::string_view body) {
   return format(R"(
 argument a: global int32[128]
 argument n: int32
@@ -19,17 +19,17 @@ kernel k(bx in 0..4; tx in 0..128):
 }
 
 void expect_teams(std::string_view before, std::string_view after) {
-  expect_rewrite(passes::resolve_teams, kernel(before), kernel(after));
+  expect_rewrite(passes::resolve_teams, in_kernel(before), in_kernel(after));
 }
 void expect_kept(std::string_view body) { expect_teams(body, body); }
 
 std::string refusal(std::string_view body) {
-  return headline_of([&] { run_pass(passes::resolve_teams, kernel(body)); });
+  return headline_of([&] { run_pass(passes::resolve_teams, in_kernel(body)); });
 }
 
 // Of the value that the last statement binds.
 Variance variance(std::string_view body, passes::ThreadRange team = {0, 128}) {
-  const ir::Kernel parsed = parse(kernel(body)).kernels[0];
+  const ir::Kernel parsed = parse(in_kernel(body)).kernels[0];
   return passes::Uniformity(parsed, team).of(parsed.body.back().results[0]);
 }
 
@@ -100,7 +100,7 @@ TEST(ResolveTeams, NarrowsAfterAJump) {
 }
 
 TEST(ResolveTeams, RefusesWorkThatSomeThreadsMiss) {
-  EXPECT_EQ(error_of([] { run_pass(passes::resolve_teams, kernel("\n  if tx % 2 == 0:\n    copy [a, s]")); }),
+  EXPECT_EQ(error_of([] { run_pass(passes::resolve_teams, in_kernel("\n  if tx % 2 == 0:\n    copy [a, s]")); }),
             R"(error: copy needs a team of consecutive threads
   --> <ir>:9:5
  9 | copy [a, s]

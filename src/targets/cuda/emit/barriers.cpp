@@ -14,7 +14,6 @@ using ir::Expr;
 using ir::Op;
 
 constexpr int hopper = 90;
-constexpr int64_t warp_size = 32;
 constexpr int last_barrier_id = 15;
 
 std::string_view reduction_name(const Op& op) {

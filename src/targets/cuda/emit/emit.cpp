@@ -18,7 +18,6 @@ using ir::Buffer;
 using ir::Expr;
 using ir::Op;
 
-constexpr int64_t warp_size = 32;
 constexpr std::array axis_names{'x', 'y', 'z'};
 
 bool has(const ir::Kernel& kernel, const ir::OpInfo& kind) {

@@ -14,8 +14,6 @@ using ir::ExprKind;
 using ir::Scalar;
 using ir::Type;
 
-constexpr int64_t warp_size = 32;
-
 std::string_view symbol_of(ExprKind kind) {
   switch (kind) {
     case ExprKind::add: return "+";

@@ -12,6 +12,8 @@
 
 namespace tilewright::cuda {
 
+inline constexpr int64_t warp_size = 32;
+
 // How tightly a piece of C++ holds together, loosest first.
 enum class Binding : uint8_t { conditional, logical, bitwise, comparison, sum, product, unary, primary };
 

@@ -19,7 +19,6 @@ using ir::Scalar;
 using ir::Type;
 
 constexpr int depth_bits = 256;  // Of K, in one instruction.
-constexpr int64_t warp_size = 32;
 
 // Gathers the operands of one asm statement, in the order of their numbers.
 class Operands {

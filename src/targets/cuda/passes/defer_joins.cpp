@@ -66,9 +66,9 @@ bool is_linear_in(const ir::Op& op, const ir::Op* previous, const ir::Buffer& su
   });
 }
 
-void defer_in(const ir::Block& block, const Plan& plan, Edits& edits) {
+void defer_joins_in(const ir::Block& block, const Plan& plan, Edits& edits) {
   for (size_t start = 0; start < block.size(); ++start) {
-    for (const ir::Block& inner : block[start].blocks) defer_in(inner, plan, edits);
+    for (const ir::Block& inner : block[start].blocks) defer_joins_in(inner, plan, edits);
     const ir::Buffer sum = cleared_by(block[start]);
     if (!sum || sum->space != ir::Space::fragment) continue;
 
@@ -96,7 +96,7 @@ void defer_in(const ir::Block& block, const Plan& plan, Edits& edits) {
 void defer_joins(ir::Kernel& kernel, const ir::Program& program, Plan& plan) {
   if (!program.options.fast_math || !program.options.allows("deferred_joins")) return;
   Edits edits;
-  defer_in(kernel.body, plan, edits);
+  defer_joins_in(kernel.body, plan, edits);
   edits.apply(kernel.body);
 }
 

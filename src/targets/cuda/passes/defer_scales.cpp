@@ -115,9 +115,9 @@ void defer_from(ir::Block& block, size_t start, Edits& edits) {
   }
 }
 
-void defer_in(ir::Block& block) {
+void defer_scales_in(ir::Block& block) {
   for (ir::Op& op : block) {
-    for (ir::Block& inner : op.blocks) defer_in(inner);
+    for (ir::Block& inner : op.blocks) defer_scales_in(inner);
   }
   for (size_t start = 0; start < block.size(); ++start) {
     Edits edits;
@@ -129,7 +129,7 @@ void defer_in(ir::Block& block) {
 }  // namespace
 
 void defer_scales(ir::Kernel& kernel, const ir::Program& program, Plan& /*plan*/) {
-  if (program.options.fast_math && program.options.allows("deferred_scales")) defer_in(kernel.body);
+  if (program.options.fast_math && program.options.allows("deferred_scales")) defer_scales_in(kernel.body);
 }
 
 }  // namespace tilewright::cuda

@@ -73,8 +73,8 @@ void select_bulk_stores(ir::Kernel& kernel, const ir::Program& program, const Pl
   edits.apply(kernel.body);
 }
 
-Replacement expand_copy(const ir::Op& op, const Place& place, ir::Kernel& kernel, const ir::Program& program,
-                        const Plan& plan) {
+Replacement expand_selected_copy(const ir::Op& op, const Place& place, ir::Kernel& kernel, const ir::Program& program,
+                                 const Plan& plan) {
   if (op.is(ir::ops::bulk_store_wait) && plan.target.architecture < 90) return ir::Block{};
   if (!op.is(ir::ops::copy) && !op.is(ir::ops::async_copy) && !op.is(ir::ops::bulk_copy)) return std::nullopt;
   if (op.is(ir::ops::bulk_copy) && (op.attributes.flag("expected") || can_use_tma(op, place, kernel, program, plan)))
@@ -103,7 +103,7 @@ Replacement expand_copy(const ir::Op& op, const Place& place, ir::Kernel& kernel
 void select_copies(ir::Kernel& kernel, const ir::Program& program, Plan& plan) {
   select_bulk_stores(kernel, program, plan);
   replace_ops(kernel.body, Place(kernel, program),
-              [&](ir::Op& op, const Place& place) { return expand_copy(op, place, kernel, program, plan); });
+              [&](ir::Op& op, const Place& place) { return expand_selected_copy(op, place, kernel, program, plan); });
 }
 
 }  // namespace tilewright::cuda

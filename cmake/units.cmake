@@ -1,0 +1,21 @@
+# Replaces a list of sources by one translation unit per folder, if TILEWRIGHT_UNITY is on. Most of a file's compile time
+# goes to headers and templates that its neighbours use too. The price is that two files of a folder cannot give one
+# name to file-local things; tools/local_names.py checks that.
+function(join_folders variable)
+  if(NOT TILEWRIGHT_UNITY)
+    return()
+  endif()
+  set(units)
+  foreach(source IN LISTS ${variable})
+    cmake_path(GET source PARENT_PATH folder)
+    cmake_path(RELATIVE_PATH folder BASE_DIRECTORY "${PROJECT_SOURCE_DIR}")
+    list(APPEND units "${folder}")
+    string(APPEND text_${folder} "#include \"${source}\"  // NOLINT(bugprone-suspicious-include)\n")
+  endforeach()
+  list(REMOVE_DUPLICATES units)
+  foreach(folder IN LISTS units)
+    file(CONFIGURE OUTPUT "${PROJECT_BINARY_DIR}/units/${folder}/all.cpp" CONTENT "@text_${folder}@" @ONLY)
+  endforeach()
+  list(TRANSFORM units REPLACE "(.+)" "${PROJECT_BINARY_DIR}/units/\\1/all.cpp")
+  set(${variable} "${units}" PARENT_SCOPE)
+endfunction()
