@@ -19,7 +19,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 # A release is built on the user's machine, so its build time counts. Passes gain little from more than -O1.
-set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG -ffp-contract=off")
+# Once g++ 12 inlines, the two warnings fire on correct uses of std::optional and std::string.
+set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG -ffp-contract=off -Wno-maybe-uninitialized -Wno-restrict")
 set(hot_folders "/src/(arith|driver|runtime|sim|targets/cuda/launch)/")
 
 find_package(Threads REQUIRED)
@@ -62,8 +63,6 @@ set_source_files_properties(${simulator_loops} PROPERTIES COMPILE_OPTIONS "-O2;-
 if(is_release)
   list(FILTER core_sources INCLUDE REGEX "${hot_folders}")
   set_source_files_properties(${core_sources} PROPERTIES COMPILE_OPTIONS -O2)
-  target_precompile_headers(tilewright_core PRIVATE <algorithm> <cmath> <functional> <map> <set> <span> <unordered_map>
-                            src/ir/make.h src/ir/ops.h src/ir/traverse.h)
 endif()
 
 if(TILEWRIGHT_PYTHON)
