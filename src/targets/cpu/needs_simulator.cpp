@@ -12,10 +12,9 @@
 namespace tilewright::cpu {
 namespace {
 
-namespace ops = ir::ops;
-
 bool polls(const ir::Op& op) {
-  return op.is(ops::atomic_load) || (op.is(ops::atomic) && !op.results.empty() && ir::is_constant(op.operands[0], 0));
+  return op.is(ir::ops::atomic_load) ||
+         (op.is(ir::ops::atomic) && !op.results.empty() && ir::is_constant(op.operands[0], 0));
 }
 
 // Whether only another thread can end the loop: it polls, or tests common memory and writes nothing that it tests.
@@ -40,7 +39,7 @@ class WaitFinder {
   std::optional<std::string> find(const ir::Block& block, int64_t team) const {
     for (const ir::Op& op : block) {
       if (const char* reason = reason_for(op, team)) return format("{} at {}", reason, op.span);
-      int64_t inner = op.is(ops::team) ? op.attributes.integer("count") : team;
+      int64_t inner = op.is(ir::ops::team) ? op.attributes.integer("count") : team;
       if (!op.blocks.empty() && variance_.has_varying_operand(op)) inner = 0;
       for (const ir::Block& body : op.blocks) {
         if (auto reason = find(body, inner)) return reason;
@@ -52,20 +51,21 @@ class WaitFinder {
  private:
   const char* reason_for(const ir::Op& op, int64_t team) const {
     const bool has_cluster = std::ranges::any_of(kernel_.cluster, [](int64_t extent) { return extent > 1; });
-    if (op.is(ops::sync_grid) || (has_cluster && (op.is(ops::sync_cluster) || arrives_remotely(op)))) {
+    if (op.is(ir::ops::sync_grid) || (has_cluster && (op.is(ir::ops::sync_cluster) || arrives_remotely(op)))) {
       return "blocks wait for each other";
     }
-    if (op.is(ops::barrier_wait) && team != kernel_.threads) return "some threads wait for others on a phase barrier";
-    if (op.is(ops::sync_threads) && !op.operands.empty() &&
+    if (op.is(ir::ops::barrier_wait) && team != kernel_.threads)
+      return "some threads wait for others on a phase barrier";
+    if (op.is(ir::ops::sync_threads) && !op.operands.empty() &&
         (op.attributes.flag("arrive_only") || !ir::is_constant(op.operands[1], team))) {
       return "teams meet at a named barrier";
     }
-    if (op.is(ops::while_loop) && spins(op)) return "a loop waits for another thread to write memory";
-    if (op.is(ops::bind_pointer) && has_varying_shape(op)) return "each thread gives a tensor its own shape";
+    if (op.is(ir::ops::while_loop) && spins(op)) return "a loop waits for another thread to write memory";
+    if (op.is(ir::ops::bind_pointer) && has_varying_shape(op)) return "each thread gives a tensor its own shape";
     return nullptr;
   }
 
-  static bool arrives_remotely(const ir::Op& op) { return op.is(ops::barrier_arrive) && op.operands.size() > 1; }
+  static bool arrives_remotely(const ir::Op& op) { return op.is(ir::ops::barrier_arrive) && op.operands.size() > 1; }
 
   bool has_varying_shape(const ir::Op& op) const {
     const auto varies = [&](const ir::Expr& value) { return variance_.varies(value); };

@@ -20,7 +20,6 @@
 namespace tilewright::cpu {
 namespace {
 
-namespace ops = ir::ops;
 using Layouts = std::map<ir::Buffer, ir::Op, ir::BufferOrder>;  // By storage.
 
 // The threads that run an iteration, as a function of the loop's indices and of `replica`.
@@ -38,7 +37,7 @@ struct Team {
 Layouts take_layouts(ir::Kernel& kernel) {
   Layouts layouts;
   ir::rewrite_ops(kernel.body, [&](ir::Op op, ir::Block& out) {
-    if (!op.is(ops::annotate_layout)) return out.push_back(std::move(op));
+    if (!op.is(ir::ops::annotate_layout)) return out.push_back(std::move(op));
     if (op.attributes.text("kind") == "fragment") layouts[ir::storage_of(op.regions[0].buffer)] = op;
   });
   return layouts;
@@ -89,11 +88,12 @@ class IterationBinder {
   void bind(ir::Block& block, Team team) {
     ir::Block bound;
     for (ir::Op& op : block) {
-      if (op.is(ops::parallel)) {
+      if (op.is(ir::ops::parallel)) {
         ir::append(bound, bind_loop(std::move(op), team));
         continue;
       }
-      const Team inner = op.is(ops::team) ? Team{op.attributes.integer("first"), op.attributes.integer("count")} : team;
+      const Team inner =
+          op.is(ir::ops::team) ? Team{op.attributes.integer("first"), op.attributes.integer("count")} : team;
       for (ir::Block& body : op.blocks) bind(body, inner);
       bound.push_back(std::move(op));
     }
@@ -115,15 +115,15 @@ class IterationBinder {
     if (!observes_thread(loop) && !(owners && std::ranges::any_of(written, carries_over))) return {std::move(loop)};
 
     // Iterations of different threads must not overtake the statements around the loop.
-    ir::Block block{ir::Op(ops::sync_threads)};
+    ir::Block block{ir::Op(ir::ops::sync_threads)};
     ir::append(block, owners ? follow_lists(loop, *owners, team) : deal_in_turn(loop, team));
-    block.emplace_back(ops::sync_threads);
+    block.emplace_back(ir::ops::sync_threads);
     return block;
   }
 
   bool observes_thread(const ir::Op& loop) const {
     return ir::any_op_within(loop, [&](const ir::Op& op) {
-      return variance_.has_varying_operand(op) || op.info->scope == ir::Scope::warp || op.is(ops::exit_thread);
+      return variance_.has_varying_operand(op) || op.info->scope == ir::Scope::warp || op.is(ir::ops::exit_thread);
     });
   }
 
@@ -142,7 +142,8 @@ class IterationBinder {
     ir::Substitution inner_values;
     ir::for_each_op(loop.body(), [&](const ir::Op& op) {
       for (const ir::Expr& result : op.results) {
-        inner_values[result] = op.is(ops::let) ? ir::substitute(op.operands[0], inner_values) : ir::zero(result.type());
+        inner_values[result] =
+            op.is(ir::ops::let) ? ir::substitute(op.operands[0], inner_values) : ir::zero(result.type());
       }
     });
     std::optional<Owners> found;
@@ -167,7 +168,7 @@ class IterationBinder {
   // The barriers make the other replicas wait: they may read the old value before, and the new one after.
   void keep_effects_to(const ir::Expr& is_first, const ir::Expr& first_thread, ir::Block& body) {
     ir::rewrite_ops(body, [&](ir::Op op, ir::Block& out) {
-      const bool stores = op.is(ops::store) || op.is(ops::atomic_store);
+      const bool stores = op.is(ir::ops::store) || op.is(ir::ops::atomic_store);
       const bool is_private =
           stores && (op.regions[0].buffer->space == ir::Space::local || is_replicated(op.regions[0].buffer));
       const bool has_effect = stores || (counts_each_thread(op) && op.info->scope == ir::Scope::thread);
@@ -180,9 +181,9 @@ class IterationBinder {
         effect[0].results = {ir::variable(results[0]->name, results[0].type())};
         effect.push_back(ir::make_store(outcome, {first_thread}, effect[0].results[0]));
       }
-      out.emplace_back(ops::sync_threads);
+      out.emplace_back(ir::ops::sync_threads);
       out.push_back(ir::make_branch(is_first, std::move(effect)));
-      out.emplace_back(ops::sync_threads);
+      out.emplace_back(ir::ops::sync_threads);
       if (outcome) out.push_back(ir::make_let(results[0], ir::load(outcome, {first_thread})));
     });
   }
@@ -244,7 +245,7 @@ class IterationBinder {
 
     const ir::Buffer next = add_cell(kernel_, "next", ir::Scalar::int32);
     block.push_back(write_cell(next, ir::load(heads, {kernel_.thread_index - team.first})));
-    ir::Op walk(ops::while_loop, {}, {read_cell(next) >= 0}, {}, loop.span);
+    ir::Op walk(ir::ops::while_loop, {}, {read_cell(next) >= 0}, {}, loop.span);
     const ir::Expr entry = define(walk.body(), "entry", read_cell(next));
     walk.body().push_back(write_cell(next, ir::load(links, {entry})));
     ir::append(walk.body(), define_indices(loop, entry / owners.replicas));

@@ -11,14 +11,14 @@
 namespace tilewright::cpu {
 namespace {
 
-namespace ops = ir::ops;
-
 // A false `assume` must not take a bounds guard away, and guards cost little here.
 constexpr std::array without_effect{
-    &ops::barrier_init, &ops::barrier_arrive,  &ops::barrier_expect, &ops::async_commit, &ops::async_wait,
-    &ops::async_arrive, &ops::bulk_store_wait, &ops::gemm_wait,      &ops::fence_async,  &ops::set_register_limit,
-    &ops::launch_wait,  &ops::launch_release,  &ops::assume};
-constexpr std::array barriers{&ops::sync_threads, &ops::sync_warp, &ops::sync_cluster, &ops::barrier_wait};
+    &ir::ops::barrier_init, &ir::ops::barrier_arrive,     &ir::ops::barrier_expect,  &ir::ops::async_commit,
+    &ir::ops::async_wait,   &ir::ops::async_arrive,       &ir::ops::bulk_store_wait, &ir::ops::gemm_wait,
+    &ir::ops::fence_async,  &ir::ops::set_register_limit, &ir::ops::launch_wait,     &ir::ops::launch_release,
+    &ir::ops::assume};
+constexpr std::array barriers{&ir::ops::sync_threads, &ir::ops::sync_warp, &ir::ops::sync_cluster,
+                              &ir::ops::barrier_wait};
 
 ir::Op load_and_store(const ir::Op& op) {
   const ir::Region& source = op.regions[0];
@@ -39,12 +39,12 @@ void make_synchronous(ir::Kernel& kernel, const ir::Program& /*program*/) {
   ir::rewrite_ops(kernel.body, [](ir::Op op, ir::Block& out) {
     if (std::ranges::count(without_effect, op.info) != 0) return;
     if (std::ranges::count(barriers, op.info) != 0) {
-      out.emplace_back(ops::sync_threads);
-    } else if (op.is(ops::async_copy) || op.is(ops::bulk_copy)) {
-      out.push_back(ir::Op(ops::copy, {op.regions[0], op.regions[1]}, {}, {}, op.span));
-    } else if (op.is(ops::async_load)) {
+      out.emplace_back(ir::ops::sync_threads);
+    } else if (op.is(ir::ops::async_copy) || op.is(ir::ops::bulk_copy)) {
+      out.push_back(ir::Op(ir::ops::copy, {op.regions[0], op.regions[1]}, {}, {}, op.span));
+    } else if (op.is(ir::ops::async_load)) {
       out.push_back(load_and_store(op));
-    } else if (op.is(ops::group)) {
+    } else if (op.is(ir::ops::group)) {
       ir::append(out, std::move(op.body()));
     } else {
       out.push_back(std::move(op));

@@ -8,10 +8,8 @@
 
 namespace tilewright::cpu {
 
-namespace ops = ir::ops;
-
 bool counts_each_thread(const ir::Op& op) {
-  return op.is(ops::atomic) || op.is(ops::print) || op.is(ops::shuffle) || op.is(ops::vote);
+  return op.is(ir::ops::atomic) || op.is(ir::ops::print) || op.is(ir::ops::shuffle) || op.is(ir::ops::vote);
 }
 
 Variance::Variance(const ir::Kernel& kernel, passes::BufferSet replicated)
@@ -36,16 +34,16 @@ bool Variance::has_varying_operand(const ir::Op& op) const {
 }
 
 bool Variance::is_divergent(const ir::Op& loop) const {
-  const auto is_exit = [](const ir::Op& op) { return op.is(ops::exit_thread); };
+  const auto is_exit = [](const ir::Op& op) { return op.is(ir::ops::exit_thread); };
   return has_varying_operand(loop) || has_divergent_jump(loop.body(), false) ||
          (has_divergent_exit_ && ir::any_op(loop.body(), is_exit));
 }
 
 bool Variance::has_divergent_jump(const ir::Block& block, bool is_divergent) const {
   return std::ranges::any_of(block, [&](const ir::Op& op) {
-    if (op.is(ops::break_loop) || op.is(ops::continue_loop)) return is_divergent;
+    if (op.is(ir::ops::break_loop) || op.is(ir::ops::continue_loop)) return is_divergent;
     if (op.blocks.empty() || is_loop(op)) return false;
-    const bool diverges = is_divergent || op.is(ops::team) || has_varying_operand(op);
+    const bool diverges = is_divergent || op.is(ir::ops::team) || has_varying_operand(op);
     return std::ranges::any_of(op.blocks, [&](const ir::Block& inner) { return has_divergent_jump(inner, diverges); });
   });
 }
@@ -61,13 +59,13 @@ void Variance::find_homes(const ir::Block& block, const ir::Op* parallel) {
     ir::for_each_expr(op, [&](const ir::Expr& value) {
       ir::for_each_node(value, [&](const ir::Expr& node) { note(node->buffer); });
     });
-    for (const ir::Block& inner : op.blocks) find_homes(inner, op.is(ops::parallel) ? &op : parallel);
+    for (const ir::Block& inner : op.blocks) find_homes(inner, op.is(ir::ops::parallel) ? &op : parallel);
   }
 }
 
 void Variance::visit_writes(const ir::Op& op, Control control) {
   const bool differs = control.is_divergent || counts_each_thread(op) || has_varying_operand(op);
-  if (op.is(ops::bind_pointer) && has_varying_operand(op)) storage_.insert(op.regions[0].buffer);
+  if (op.is(ir::ops::bind_pointer) && has_varying_operand(op)) storage_.insert(op.regions[0].buffer);
   for (size_t index = 0; index < op.regions.size(); ++index) {
     if (op.info->access_to(index) < ir::Access::write) continue;
     const ir::Buffer& storage = ir::storage_of(op.regions[index].buffer);
@@ -83,7 +81,7 @@ void Variance::visit_writes(const ir::Op& op, Control control) {
 void Variance::visit(const ir::Block& block, Control control) {
   for (const ir::Op& op : block) {
     if (!op.regions.empty()) visit_writes(op, control);
-    if (op.is(ops::exit_thread) && (control.is_divergent || control.is_in_team || control.parallel != nullptr)) {
+    if (op.is(ir::ops::exit_thread) && (control.is_divergent || control.is_in_team || control.parallel != nullptr)) {
       has_divergent_exit_ = true;
     }
     if (op.blocks.empty()) {
@@ -94,9 +92,9 @@ void Variance::visit(const ir::Block& block, Control control) {
       continue;
     }
     Control inner = control;
-    if (op.is(ops::parallel)) {
+    if (op.is(ir::ops::parallel)) {
       inner = {.parallel = &op};
-    } else if (op.is(ops::team)) {
+    } else if (op.is(ir::ops::team)) {
       inner.is_in_team = control.is_in_team || op.attributes.integer("count") != threads_;
     } else if (has_varying_operand(op) || (is_loop(op) && has_divergent_jump(op.body(), false))) {
       inner.is_divergent = true;
