@@ -37,8 +37,8 @@ OUTCOMES = {
     "refused": "Tilewright named what it does not support or accept",
     "timed out": "it ran past the limit",
     "missing package": "it needs a third-party package, or a GPU for one",
-    "passed": "it ran to the end, and compiled at least one kernel",
-    "no kernel": "it ran to the end or was skipped, and compiled nothing",
+    "passed": "it ran to the end, and compiled a kernel or passed a test",
+    "no kernel": "it ran to the end or was skipped, and did neither",
 }
 _Result = dict[str, Any]
 
@@ -121,6 +121,7 @@ class Job:
         lines = (self._scratch / "events").read_text().splitlines(keepends=True)
         events = [json.loads(line) for line in lines if line.endswith("\n")]
         kernels = sum(event["outcome"] == "kernel" for event in events)
+        tests = sum(event["outcome"] == "test" for event in events)
         problems = [event for event in events if event["outcome"] in OUTCOMES]
         if status is None:
             problems.append({"outcome": "timed out", "cause": f"after {self._options.timeout:g} s"})
@@ -130,10 +131,10 @@ class Job:
         problems.sort(key=lambda problem: list(OUTCOMES).index(problem["outcome"]))
         return {
             "file": self.program.name,
-            "outcome": problems[0]["outcome"] if problems else "passed" if kernels else "no kernel",
+            "outcome": problems[0]["outcome"] if problems else "passed" if kernels or tests else "no kernel",
             "cause": problems[0]["cause"] if problems else "",
             "kernels": kernels,
-            "tests_passed": sum(event["outcome"] == "test" for event in events),
+            "tests_passed": tests,
             "gpu_megabytes": sum(event.get("megabytes", 0) for event in events),
             "seconds": round(time.monotonic() - self._start, 1),
             "problems": problems,

@@ -71,6 +71,7 @@ class Recorder:
         if not (outcome == "wrong" and self._ignores_checks):
             self.record(outcome, where=where, cause=f"{type(error).__name__}: {error}"[:2000])
 
+    @pytest.hookimpl(trylast=True)
     def pytest_collection_modifyitems(self, items: list[Any]) -> None:
         if self._sample is None:
             return
@@ -190,8 +191,8 @@ def prepare(options: argparse.Namespace) -> None:
     if options.cubin or options.compile_only:
         os.environ["TILEWRIGHT_TARGET"] = "sm_90a"
     tilewright.compat.install()
-    for name in ("numpy", "torch", "tilelang.language", "tilelang.testing"):
-        if importlib.util.find_spec(name):
+    for name in ("numpy", "torch", "torch._dynamo", "tilelang.language", "tilelang.testing"):
+        if importlib.util.find_spec(name.partition(".")[0]):
             importlib.import_module(name)
     if options.quick or options.compile_only:
         skip_timing()

@@ -169,3 +169,14 @@ def test_lanes_of_a_ramp_wrap_at_run_time(run):
     for t, lane in np.ndindex(4, 2):
         expected[t, t - 1 + lane] = LANES[t - 2 + lane] + 100
     assert_rows(results(body, run), *expected)
+
+
+def test_offset_of_a_pointer_carries_into_outer_axes(run):
+    def body(x, y, t):
+        tile = T.alloc_shared((4, 8), T.int32)
+        T.ptx_cp_async(T.tvm_access_ptr(T.int32, tile.data, 31 - t, 1, 2), T.access_ptr(x, offset=t), 1)
+        T.ptx_commit_group()
+        T.ptx_wait_group(0)
+        y[0, t] = tile[t // 8, t % 8]
+
+    assert_rows(results(body, run), LANES[::-1])

@@ -277,3 +277,24 @@ def test_control_flow_that_cannot_be_staged_is_refused():
             x[t] = 0
 
         y[0, t] = clear() if t < 3 else 1  # here
+
+
+def test_control_flow_as_with_blocks():
+    def halve_or_negate(y, t):  # No macro.
+        with T.If(T.GE(t, 16)):
+            with T.Then():
+                y[0, t] = T.Div(-t, 2)
+            with T.Else(), T.If(T.NE(t, 3)), T.Then():
+                y[0, t] = -t
+
+    def body(x, y, t):
+        halve_or_negate(y, t)
+        with T.While(y[1, t] < t):
+            y[1, t] += 3
+
+    assert_rows(results(body), np.where(LANES >= 16, -(LANES // 2), -LANES * (LANES != 3)), (LANES + 2) // 3 * 3)
+
+    @refused("T.Else is out of place")
+    def _(x, y, t):
+        with T.If(t > 0), T.Else():  # here
+            y[0, t] = 1

@@ -18,6 +18,10 @@ from tilewright.compat._unsupported import unsupported
 # The release of TileLang whose language and API Tilewright follows. Programs compare versions with it.
 _TILELANG_VERSION = "0.1.15"
 
+# Those of the language's modules whose own name is not also a name of the language.
+_LANGUAGE_PARTS = """annotations atomic builtin common copy_op customize eager eager.builder fill_op gemm_op kernel
+logical loop math_intrinsics proxy reduce_op scan_op symbolics tile_schedule utils"""
+
 # `tilelang.x.y` is `tilewright.x.y`, unless it or a module above it is here. TileLang has many paths to one name.
 _MOVED = {
     "tile_kernels": "ops",
@@ -38,9 +42,10 @@ _MOVED = {
     "tilelang.cuda.target": "utils.target",
     "tilelang.engine.callback": "engine",
     "tilelang.engine.lower": "engine",
+    "tilelang.intrinsics.make_mma_swizzle_layout": "layout.make_swizzled_layout",
     "tilelang.jit": "",
     "tilelang.jit.kernel": "",
-    "tilelang.language.common": "language",
+    **{f"tilelang.language.{name}": "language" for name in _LANGUAGE_PARTS.split()},
     "tilelang.layout.fragment": "layout",
     "tilelang.layout.layout": "layout",
     "tilelang.layout.swizzle": "layout",

@@ -8,6 +8,7 @@ from tilewright.language._allocation import *
 from tilewright.language._annotations import *
 from tilewright.language._atomics import *
 from tilewright.language._barriers import *
+from tilewright.language._blocks import *
 from tilewright.language._buffers import *
 from tilewright.language._device import *
 from tilewright.language._kernel import *
@@ -42,7 +43,12 @@ c2d_im2col = im2col
 cdiv = ceildiv
 Min = min2 = min
 Max = max2 = max
-abs2 = abs
+abs2 = fabs = abs
+Add, Sub, Mul, FloorDiv, FloorMod, Mod = add2, sub2, mul2, floordiv, floormod, truncmod
+ramp, broadcast, SizeVar = Ramp, Broadcast, Var
+break_loop = loop_break
+gemm_v1 = gemm_v2 = gemm
+type_annotation = dtype
 fma2 = fma
 fmul = ieee_mul
 pow_of_int = pow

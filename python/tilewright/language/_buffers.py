@@ -212,6 +212,11 @@ def buffer_of(tile: object) -> Buffer:
 def address(tile: object, offset: Value = 0) -> PrimExpr:
     place = place_of(tile)
     if node(offset).value != 0:
-        *leading, last = (size(start) for start in place._region.starts)
-        place = place.buffer._locate([*leading, last + offset])
+        # The offset carries into the outer axes, so that bounds and layouts see the element that is meant.
+        indices: list[Value] = [size(start) for start in place._region.starts]
+        indices[-1] += offset
+        for axis in range(len(indices) - 1, 0, -1):
+            extent = place.buffer.shape[axis]
+            indices[axis - 1 : axis + 1] = indices[axis - 1] + indices[axis] // extent, indices[axis] % extent
+        place = place.buffer._locate(indices)
     return blank(PrimExpr, builder().address_of(place._region))

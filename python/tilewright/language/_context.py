@@ -32,6 +32,7 @@ class Trace:
         self.position = Position(span, [])
         self.macro_depth = 0
         self.thread_reducers: list[comm_reducer] = []
+        self.next_arms: dict[int, str] = {}  # What each open T.If takes next, by its depth.
         self.parameters: dict[str, Var] = {}
         self.tensors: dict[str, Buffer] = {}
         self.attrs: dict[str, object] = {}

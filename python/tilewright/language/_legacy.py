@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilewright import _core
-from tilewright.language import _barriers, _warps
-from tilewright.language._buffers import Buffer, place_of
+from tilewright.language import _barriers, _types, _warps
+from tilewright.language._buffers import Buffer, address, place_of
 from tilewright.language._context import current_trace, fail, program
 from tilewright.language._kernel import get_thread_binding, get_thread_extent
 from tilewright.language._loops import Annotations, Loop
@@ -16,7 +16,8 @@ from tilewright.language._tensors import Shape, make_tensor
 from tilewright.language._values import PrimExpr, Value, Var, node, wrap
 
 __all__ = [
-    "attr", "comm_reducer", "evaluate", "launch_thread", "let", "match_buffer", "thread_binding", "tvm_storage_sync",
+    "attr", "comm_reducer", "evaluate", "launch_thread", "let", "match_buffer", "meta_var", "thread_binding",
+    "tvm_access_ptr", "tvm_storage_sync",
     "tvm_thread_allreduce", "tvm_warp_activemask", "tvm_warp_shuffle", "tvm_warp_shuffle_down", "tvm_warp_shuffle_up",
 ]  # fmt: skip
 
@@ -61,6 +62,18 @@ def match_buffer(
 ) -> Buffer:
     """T.make_tensor."""
     return make_tensor(param, shape, dtype, strides)
+
+
+def tvm_access_ptr(ptype: object, data: Buffer, offset: Value, extent: Value, rw_mask: Value) -> PrimExpr:
+    """The pointer `offset` elements into a dense buffer."""
+    if not isinstance(data, Buffer) or _types.core_type(ptype) != data.dtype._type:
+        fail("T.tvm_access_ptr takes the dtype of a buffer, and its `data`", "use T.access_ptr on an element")
+    return address(data, offset)
+
+
+def meta_var(value: Any) -> Any:
+    """The value itself: any Python object can be given a name."""
+    return value
 
 
 def evaluate(value: object) -> None:

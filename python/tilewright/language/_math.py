@@ -13,6 +13,7 @@ from tilewright.language._types import core_type
 from tilewright.language._values import PrimExpr, Value, binary, node, nodes, optional_node, size, wrap
 
 __all__ = [
+    "EQ", "GE", "GT", "LE", "LT", "NE", "Div",
     "And", "Broadcast", "Cast", "Not", "Or", "Select", "Shuffle", "__cos", "__exp", "__exp10", "__ffs", "__fns",
     "__log", "__log10", "__log2", "__sin", "__tan", "abs", "acos", "acosh", "add2", "align_up", "asin", "asinh", "atan",
     "atan2", "atanh", "bitwise_and", "bitwise_not", "bitwise_or", "bitwise_xor", "cast", "ceil", "ceildiv", "clamp",
@@ -71,6 +72,10 @@ Or = _operator(Operator.logical_or)
 add2 = _operator(Operator.add)
 sub2 = _operator(Operator.subtract)
 mul2 = _operator(Operator.multiply)
+EQ = _operator(Operator.equal)
+NE = _operator(Operator.not_equal)
+LT = _operator(Operator.less)
+LE = _operator(Operator.less_equal)
 
 abs = _function("abs")
 exp = _function("exp")
@@ -134,6 +139,20 @@ ieee_fdiv = _rounded("ieee_divide")
 ieee_fmaf = _rounded("ieee_fma")
 ieee_fsqrt = _rounded("ieee_sqrt")
 ieee_frsqrt = _rounded("ieee_rsqrt")
+
+
+def GT(a: Value, b: Value) -> Any:
+    return LT(b, a)
+
+
+def GE(a: Value, b: Value) -> Any:
+    return LE(b, a)
+
+
+def Div(a: Value, b: Value) -> Any:
+    """C's `/`, which truncates between integers."""
+    is_whole = all("int" in node(operand).type_name for operand in (a, b))
+    return truncdiv(a, b) if is_whole else binary(Operator.divide, a, b)
 
 
 def ieee_frcp(x: Value, rounding_mode: str = "rn") -> PrimExpr:

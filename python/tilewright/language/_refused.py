@@ -22,7 +22,7 @@ _GROUPS = (
     (r".*(mfma|wmma).*|ds_read_.*", "needs an AMD GPU", "use T.gemm"),
     (r".*simdgroup.*|cooperative_tensor_.*", "needs Metal", "use T.gemm"),
     (
-        r"ptx_.*|mma_.*|wgmma_.*|warpgroup_.*|.*_descriptor.*|alloc_wgmma_desc|tma_load",
+        r"ptx_.*|mma_.*|wgmma_.*|warpgroup_.*|.*_descriptor.*|alloc_wgmma_desc|tma_load|.*IntrinEmitter.*",
         "issues a raw tensor-core or descriptor instruction",
         "use T.gemm, T.wgmma_gemm or T.tma_copy",
     ),
@@ -30,7 +30,8 @@ _GROUPS = (
     (
         r"tvm_.*|TVM.*|call_.*|anylist_.*|s?block(_.*)?|reads|writes|axis|init|env_thread|decl_buffer|"
         r"buffer_store|LetStmt|bind|ret|undef|lookup_param|q_multiply_shift.*|vector(low|high|combine)|vscale|"
-        r"KernelLaunchFrame|PartialFragment|StringImm|(get|has)_let_value|isnullptr|create_barriers",
+        r"KernelLaunchFrame|PartialFragment|StringImm|(get|has)_let_value|isnullptr|create_barriers|"
+        r"Call|Let|Reduce|Range|IterVar|CommReducer|(start|end)_profile_intrinsic|buffer(_decl|_var)?|func_(name|ret)",
         "belongs to TVM's or TileLang's internals",
         "docs/language.md lists the language",
     ),

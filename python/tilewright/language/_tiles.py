@@ -24,6 +24,15 @@ class GemmWarpPolicy(enum.IntEnum):
     FullRow = 1
     FullCol = 2
 
+    def is_square(self) -> bool:
+        return self is self.Square
+
+    def is_full_row(self) -> bool:
+        return self is self.FullRow
+
+    def is_full_col(self) -> bool:
+        return self is self.FullCol
+
 
 def sides(src: object, dst: object) -> tuple[_core.Region, _core.Region]:
     if isinstance(src, Buffer) and isinstance(dst, Buffer):

@@ -158,8 +158,8 @@ def _declare(trace: Trace, name: str, annotation: Any) -> object:
 @overload
 def prim_func(func: Callable[..., Any]) -> PrimFunc: ...
 @overload
-def prim_func() -> Callable[[Callable[..., Any]], PrimFunc]: ...
-def prim_func(func: Callable[..., Any] | None = None) -> Any:
+def prim_func(*, private: bool = False) -> Callable[[Callable[..., Any]], PrimFunc]: ...
+def prim_func(func: Callable[..., Any] | None = None, *, private: bool = False) -> Any:
     """Trace a function into a program, now. Each parameter is annotated with a tensor type or a dtype."""
     if func is None:
         return prim_func

@@ -5,7 +5,7 @@ from typing import Any
 import tilewright
 from tilewright import _core, _options
 
-__all__ = ["determine_target", "target_is_cuda", "target_is_hip"]
+__all__ = ["check_cuda_availability", "determine_target", "target_is_cuda", "target_is_hip", "target_is_hopper"]
 
 
 def determine_target(target: object = "auto", return_object: bool = False) -> Any:
@@ -17,6 +17,15 @@ def determine_target(target: object = "auto", return_object: bool = False) -> An
 
 def target_is_cuda(target: object) -> bool:
     return bool(determine_target(target) != "cpu")
+
+
+def target_is_hopper(target: object) -> bool:
+    return "sm_90" in determine_target(target)
+
+
+def check_cuda_availability() -> bool:
+    """Whether kernels can be compiled for a GPU. That needs none to be present."""
+    return not _core.nvrtc_status().problem
 
 
 def target_is_hip(target: object) -> bool:
