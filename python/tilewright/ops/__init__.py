@@ -1,8 +1,21 @@
 """Finished operators behind TileKernels' API. Each runs where its tensors are. docs/operators.md is the reference."""
 
-from tilewright.ops import config, moe, quant, rand, testing, torch, transform, transpose, utils
+from tilewright.ops import config, engram, mhc, moe, quant, rand, testing, torch, transform, transpose, utils
 from tilewright.ops._checks import OperatorError
 from tilewright.ops.config import *  # noqa: F403
 
-__all__ = ["OperatorError", "config", "moe", "quant", "rand", "testing", "torch", "transform", "transpose", "utils"]
+__all__ = [
+    "OperatorError",
+    "config",
+    "engram",
+    "mhc",
+    "moe",
+    "quant",
+    "rand",
+    "testing",
+    "torch",
+    "transform",
+    "transpose",
+    "utils",
+]
 __all__ += config.__all__

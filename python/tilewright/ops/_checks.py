@@ -4,6 +4,7 @@ An operator checks here only what it needs in order to choose a kernel. The kern
 shape, dtype and stride under the operator's own names, and the launcher checks those before anything is written.
 """
 
+import math
 import numbers
 from collections.abc import Collection, Sequence
 
@@ -61,6 +62,23 @@ def check_tensor(
     if dtypes and value.dtype not in dtypes:
         raise OperatorError(f"`{name}` must have dtype {_alternatives(dtypes)}, not {value.dtype}")
     return shape
+
+
+def by_token(name: str, value: torch.Tensor, leading: Sequence[int], *trailing: int) -> torch.Tensor:
+    """A view of a contiguous tensor of this shape, in which the leading dimensions are one."""
+    if check_tensor(name, value) != (*leading, *trailing):
+        raise OperatorError(f"`{name}` must have shape {(*leading, *trailing)}, not {tuple(value.shape)}")
+    if not value.is_contiguous():
+        raise OperatorError(f"`{name}` must be contiguous")
+    return value.view(math.prod(leading), *trailing)
+
+
+def check_matrices(name: str, value: torch.Tensor, dtypes: Sequence[torch.dtype]) -> tuple[tuple[int, ...], int, int]:
+    """For one matrix to a token: the leading dimensions, the rows and the columns."""
+    shape = check_tensor(name, value, dtypes=dtypes)
+    if len(shape) < 2:
+        raise OperatorError(f"`{name}` must have at least 2 dimensions, but its shape is {tuple(shape)}")
+    return shape[:-2], shape[-2], shape[-1]
 
 
 def check_pair(name: str, value: Sequence[torch.Tensor]) -> tuple[torch.Tensor, torch.Tensor]:

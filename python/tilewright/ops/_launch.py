@@ -1,8 +1,10 @@
 """From a function that traces a kernel to something that an operator calls."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec
+
+import torch
 
 import tilewright
 import tilewright.language as T
@@ -33,3 +35,9 @@ def strided(name: str, shape: tuple[Any, ...], dtype: object) -> Any:
     """The type of a tensor whose last dimension is dense, and whose other strides are read at each call."""
     strides = [T.dynamic(f"{name}_stride{axis}", T.int64) for axis in range(len(shape) - 1)]
     return T.StridedTensor(shape, (*strides, 1), T.dtype(dtype))
+
+
+def upload(table: Sequence[Sequence[int]], device: torch.device) -> torch.Tensor:
+    """A table of addresses and sizes. The copy waits for nothing, so the host stays ahead of the device."""
+    host = torch.tensor(table, dtype=torch.int64, device="cpu", pin_memory=device.type == "cuda")
+    return host.to(device, non_blocking=True)

@@ -10,6 +10,7 @@ import tilewright.language as T
 from tilewright.ops.utils import align, ceil_div, next_power_of_two
 
 WARP = 32
+LONGEST_ROW = 1 << 16  # For kernels that hold a row in registers.
 
 
 class Tiling(NamedTuple):
@@ -46,6 +47,33 @@ def tile_matrix(hidden: int, unit: tuple[int, int] = (1, 1), elements: int = 409
     rows = unit_rows * next_power_of_two(max(1, elements // (unit_rows * columns)))
     threads = min(512, max(128, next_power_of_two(rows * columns // 64)))
     return Tiling(rows, columns, max(1, ceil_div(hidden, columns)), threads)
+
+
+class RowCut(NamedTuple):
+    """One row, in `parts` of `width` elements."""
+
+    parts: int
+    width: int
+    threads: int
+
+
+def cut_row(hidden: int, most_threads: int, per_thread: int = 8) -> RowCut:
+    parts = max(1, ceil_div(hidden, most_threads * per_thread))
+    threads = align(max(1, ceil_div(hidden, parts * per_thread)), WARP)
+    return RowCut(parts, threads * per_thread, threads)
+
+
+def whole_row(hidden: int, per_thread: int) -> RowCut:
+    """Threads hold more than `per_thread` elements only if a block could not otherwise hold the row."""
+    threads = min(1024, align(max(1, ceil_div(hidden, per_thread)), WARP))
+    return RowCut(1, align(max(1, hidden), 8 * threads), threads)
+
+
+@T.macro
+def load_part(x: Any, corner: tuple[Any, ...], width: int) -> Any:
+    part = T.alloc_fragment((width,), x.dtype)
+    T.copy(x[corner], part)
+    return part
 
 
 class RowTiling(NamedTuple):

@@ -28,29 +28,30 @@ class _Variant(NamedTuple):
 
 
 @T.macro
-def _rotate(x: Any, corner: tuple[Any, ...], shape: tuple[int, int], cache: Any, rows: Any, variant: _Variant) -> None:
-    """Rotates (tokens, heads) from the corner on. `rows(i)` is the row of the cache for token `i` of the tile."""
-    (tokens, heads), half = shape, variant.width // 2
-    cosines, sines = T.alloc_fragment((tokens, half), T.float32), T.alloc_fragment((tokens, half), T.float32)
-    if variant.is_interleaved:
-        firsts = seconds = T.alloc_fragment((tokens, heads, 2 * half), x.dtype)
-        parts = [(firsts, 0)]
-    else:
-        firsts, seconds = (T.alloc_fragment((tokens, heads, half), x.dtype) for _ in range(2))
-        parts = [(firsts, 0), (seconds, half)]
+def _load_pairs(x: Any, corner: tuple[Any, ...], shape: tuple[int, int], variant: _Variant) -> list[tuple[Any, int]]:
+    """Fragments for (tokens, heads) from the corner on, each with its first channel: one if interleaved, or two."""
+    length = variant.width if variant.is_interleaved else variant.width // 2
+    parts = [(T.alloc_fragment((*shape, length), x.dtype), start) for start in range(0, variant.width, length)]
     for part, start in parts:
         T.copy(x[(*corner, start)], part)
+    return parts
+
+
+@T.macro
+def _rotate(firsts: Any, seconds: Any, cache: Any, rows: Any, variant: _Variant) -> None:
+    """`rows(i)` is the row of the cache for token `i` of the tile."""
+    (tokens, heads, _), half = firsts.shape, variant.width // 2
+    cosines, sines = T.alloc_fragment((tokens, half), T.float32), T.alloc_fragment((tokens, half), T.float32)
     for i, j in T.Parallel(tokens, half):
-        cosines[i, j] = cache[rows(i), j]
-        sines[i, j] = -cache[rows(i), half + j] if variant.is_conjugate else cache[rows(i), half + j]
+        row = rows(i)
+        cosines[i, j] = cache[row, j]
+        sines[i, j] = -cache[row, half + j] if variant.is_conjugate else cache[row, half + j]
     for i, head, j in T.Parallel(tokens, heads, half):
         first, second = (2 * j, 2 * j + 1) if variant.is_interleaved else (j, j)
         a, b = T.float32(firsts[i, head, first]), T.float32(seconds[i, head, second])
         # Products are rounded before they are added, so that every target gives the same bits.
         firsts[i, head, first] = T.ieee_mul(a, cosines[i, j]) - T.ieee_mul(b, sines[i, j])
         seconds[i, head, second] = T.ieee_mul(a, sines[i, j]) + T.ieee_mul(b, cosines[i, j])
-    for part, start in parts:
-        T.copy(part, x[(*corner, start)])
 
 
 @kernel_factory
@@ -80,10 +81,18 @@ def _kernel(variant: _Variant) -> Any:
             def cache_row(i: Any) -> Any:
                 return seqlen_offset + (positions[(*batch, top + i)] if variant.position_dtype else top + i)
 
+            # All loads come before any store, so that those of both tensors are in flight together.
+            loaded = []
             for x, count in ((query, variant.query_heads), (key, variant.key_heads)):
-                heads = ceil_div(count, parts)
-                if heads:
-                    _rotate(x, (*batch, top, part * heads), (rows, heads), cos_sin_cache, cache_row, variant)
+                if count:
+                    heads = ceil_div(count, parts)
+                    corner = (*batch, top, part * heads)
+                    loaded.append((x, corner, _load_pairs(x, corner, (rows, heads), variant)))
+            for _, _, halves in loaded:
+                _rotate(halves[0][0], halves[-1][0], cos_sin_cache, cache_row, variant)
+            for x, corner, halves in loaded:
+                for half, start in halves:
+                    T.copy(half, x[(*corner, start)])
 
     return apply_rotary
 

@@ -122,7 +122,7 @@ def top2_sum_gate(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """`moe_topk_gate_forward` within the best `num_topk_groups` groups, followed by `mask_indices_by_tp`.
 
-    A group is scored by the sum of its best two. `scoring_func` may also be "softmax", whose bias applies to the logits.
+    A group scores the sum of its best two. `scoring_func` may also be "softmax", whose bias applies to the logits.
     """
     _, experts = check_tensor("logits", logits, (2,))
     groups = check_integer("num_groups", num_groups, 0, experts)

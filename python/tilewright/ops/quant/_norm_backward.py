@@ -1,8 +1,4 @@
-"""The gradients of RMSNorm.
-
-The weight's gradient is a sum over all tokens. Each of a fixed number of blocks sums its own rows in registers, and a
-second kernel adds those sums in a fixed order, so the result is the same on every run.
-"""
+"""The gradients of RMSNorm."""
 
 from typing import Any
 
@@ -12,27 +8,11 @@ import tilewright.language as T
 from tilewright.ops import config
 from tilewright.ops._checks import FLOATS, check_integer, check_number, check_tensor, require
 from tilewright.ops._launch import kernel_factory, strided
-from tilewright.ops._tiling import RowTiling, alloc_rows, tile_rows
-from tilewright.ops.quant._norm_forward import LONGEST_ROW
+from tilewright.ops._sums import sum_rows
+from tilewright.ops._tiling import LONGEST_ROW, RowTiling, alloc_rows, tile_rows
 from tilewright.ops.utils import ceil_div
 
 _RESIDENT_THREADS = 1024  # On each processor, at 64 registers a thread.
-
-
-@T.macro
-def _sum_rows(partial: Any, total: Any, accumulates: bool) -> None:
-    rows, columns = 128, 32
-    with T.Kernel(T.ceildiv(total.shape[0], columns), threads=256) as block:
-        sums = T.alloc_fragment((rows, columns), T.float32)
-        result = T.alloc_fragment((columns,), T.float32)
-        T.clear(sums)
-        for step in T.serial(T.ceildiv(partial.shape[0], rows)):
-            for i, j in T.Parallel(rows, columns):
-                sums[i, j] += partial[step * rows + i, block * columns + j]
-        T.reduce_sum(sums, result, dim=0)
-        for j in T.Parallel(columns):
-            column = block * columns + j
-            total[column] = result[j] + T.float32(total[column]) if accumulates else result[j]
 
 
 @kernel_factory
@@ -83,7 +63,7 @@ def _kernel(
             if has_weight:
                 T.copy(totals, partial[block * tiling.rows, 0])
         if has_weight:
-            _sum_rows(partial, weight_grad, accumulates)
+            sum_rows(partial, weight_grad, accumulates)
 
     return norm_backward
 

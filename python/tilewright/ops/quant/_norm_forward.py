@@ -7,12 +7,11 @@ import torch
 import tilewright.language as T
 from tilewright.ops._checks import FLOATS, check_choice, check_integer, check_number, check_pair, check_tensor, require
 from tilewright.ops._launch import kernel_factory, strided
-from tilewright.ops._tiling import alloc_rows, tile_rows
+from tilewright.ops._tiling import LONGEST_ROW, alloc_rows, tile_rows
 from tilewright.ops.quant._scaling import PACKED, UNUSED, QuantTensor, Scaling, output_scaling, row_groups
 from tilewright.ops.quant._tile_scales import exponent_of, store_quantized
 from tilewright.ops.utils import align
 
-LONGEST_ROW = 1 << 16  # A row is held in registers.
 _GROUPS = (16, 32, 64, 128)
 
 
@@ -134,8 +133,9 @@ def norm_forward(
     residual_out: torch.Tensor | None = None,
     with_rstd: bool = False,
 ) -> tuple[torch.Tensor, torch.Tensor | None, torch.Tensor]:
-    """`s * rstd * (weight * out_scale)`, where `s = x + residual` in the dtype of `x` and `rstd = rsqrt(mean(s^2) + eps)`.
+    """`s * rstd * (weight * out_scale)`, where `s = x + residual` and `rstd = rsqrt(mean(s^2) + eps)`.
 
+    `s` is rounded to the dtype of `x`.
     `x` is (tokens, hidden) or (batch, tokens, hidden). Returns the result, `rstd` or None, and `s`.
     """
     shape = check_tensor("x", x, (2, 3), FLOATS)
@@ -179,7 +179,7 @@ def norm_forward_and_per_token_cast(
     mega_moe_block_m: int = 0,
     with_rstd: bool = False,
 ) -> tuple[QuantTensor, torch.Tensor | None, torch.Tensor | None, torch.Tensor]:
-    """`per_token_cast` of `norm_forward`. Returns the pair, the result in bfloat16 or None, `rstd` or None, and the sum.
+    """`per_token_cast` of `norm_forward`. Returns the pair, the bfloat16 result or None, `rstd` or None, and the sum.
 
     `mega_moe_sf` receives the scales' exponents again, with its rows permuted in blocks of `mega_moe_block_m` tokens.
     """

@@ -11,7 +11,7 @@ from tilewright.ops._launch import kernel_factory, strided
 from tilewright.ops._random import round_stochastically
 from tilewright.ops._tiling import Tiling, square_layout, tile_matrix
 from tilewright.ops.quant._scaling import UNUSED, Quantized, QuantTensor, Scaling, check_block, read_quantized
-from tilewright.ops.quant._tile_scales import choose_scales, scale_at, store_scales
+from tilewright.ops.quant._tile_scales import choose_scales, scale_at, store_scales, store_tile
 
 
 class Task(enum.IntEnum):
@@ -79,6 +79,7 @@ def _kernel(hidden: int, dtype: torch.dtype, source: Scaling, scaling: Scaling, 
                 store_scales(scales, sf, scaling, top, left)
 
             if task != Task.SCALES_ONLY:
+                results = T.alloc_fragment(tiling.shape, x.dtype if task == Task.ROUND_TRIP else out.dtype)
                 for i, j in T.Parallel(*tiling.shape):
                     factor = factors[i // down, j // across]
                     if is_requantized and across > 1:
@@ -87,14 +88,13 @@ def _kernel(hidden: int, dtype: torch.dtype, source: Scaling, scaling: Scaling, 
                     else:
                         scaled = tile[i, j] * factor
                     if task == Task.ROUND_TRIP:
-                        x[top + i, left + j] = T.float32(T.cast(scaled, out.dtype)) * scales[i // down, j // across]
+                        results[i, j] = T.float32(T.cast(scaled, out.dtype)) * scales[i // down, j // across]
                     elif task == Task.STOCHASTIC_CAST:
                         position = T.uint32(top + i) * hidden + (left + j)
-                        out[top + i, left + j] = round_stochastically(scaled, out.dtype, position)
-                    elif is_transposed:
-                        out[left + j, top + i] = scaled
+                        results[i, j] = round_stochastically(scaled, out.dtype, position)
                     else:
-                        out[top + i, left + j] = scaled
+                        results[i, j] = scaled
+                store_tile(results, x if task == Task.ROUND_TRIP else out, top, left, (), is_transposed)
 
     return quantize
 

@@ -138,7 +138,7 @@ def per_channel_cast(
     num_per_channels: int | None = None,
     use_packed_ue8m0: bool = False,
 ) -> QuantTensor:
-    """One scale for each `num_per_tokens` of a column. `x` may be quantised already, in groups of `num_per_channels`."""
+    """One scale for each `num_per_tokens` of a column. `x` may be quantised, in groups of `num_per_channels`."""
     scaling = output_scaling(fmt, column_groups(num_per_tokens), round_sf=round_sf, use_packed_ue8m0=use_packed_ue8m0)
     return quantize(x, scaling, x_block_size=_input_block(x, num_per_channels))
 

@@ -160,7 +160,7 @@ def swiglu_backward_and_per_token_cast(
     clamp_value: float | None = None,
     do_recompute: bool = False,
 ) -> tuple[Any, ...]:
-    """`swiglu_backward` into bfloat16 for a quantised `x`, with the gradient of `x` also quantised as a second result."""
+    """`swiglu_backward` into bfloat16 for a quantised `x`, with the quantised gradient of `x` as a second result."""
     scaling = output_scaling(
         fmt, row_groups(num_per_channels), use_tma_aligned_col_major_sf, round_sf, use_packed_ue8m0
     )

@@ -12,7 +12,7 @@ from tilewright.ops.quant._cast_back import PLAIN_FORMATS
 from tilewright.ops.quant._quantize import alloc_for_transposing, tile_for_transposing
 from tilewright.ops.quant._scaling import UNUSED, QuantTensor, Scaling, column_groups, output_scaling, row_groups
 from tilewright.ops.quant._swiglu import Options, activate, find_owned_rows, load_halves, read_options, split_width
-from tilewright.ops.quant._tile_scales import choose_scales, store_quantized, store_scales
+from tilewright.ops.quant._tile_scales import store_quantized
 from tilewright.ops.utils import str_to_dtype
 
 
@@ -156,11 +156,7 @@ def _per_channel_kernel(hidden: int, dtype: torch.dtype, scaling: Scaling, is_cl
             gate, up = load_halves(x, tiling.shape, top, left)
             for i, j in T.Parallel(*tiling.shape):
                 tile[i, j] = T.cast(activate(gate[i, j], up[i, j], swiglu_clamp_value if is_clamped else None), x.dtype)
-            scales, factors = choose_scales(tile, scaling, floor)
-            store_scales(scales, sf, scaling, top, left)
-            for i, j in T.Parallel(*tiling.shape):
-                index = (left + j, top + i) if transposes else (top + i, left + j)
-                out[index] = tile[i, j] * factors[i // scaling.block[0], j]
+            store_quantized(tile, out, sf, scaling, floor, top, left, is_transposed=transposes)
 
     return swiglu_per_channel
 

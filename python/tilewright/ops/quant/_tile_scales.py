@@ -1,5 +1,6 @@
 """The steps of quantising a tile, which every scaled cast shares, fused or not."""
 
+import math
 from typing import Any
 
 import torch
@@ -18,6 +19,14 @@ def exponent_of(value: Any) -> Any:
 
 def from_exponent(exponent: Any) -> Any:
     return T.reinterpret(T.int32(exponent) << _MANTISSA_BITS, T.float32)
+
+
+def _rounded_exponent(peak: Any, largest: float) -> Any:
+    """Of the first normal power of two from `peak / largest` on. Comparing the mantissas saves the division."""
+    fraction, power = math.frexp(largest)
+    carry = int((2 - 2 * fraction) * 2**_MANTISSA_BITS) - 1
+    exponent = T.int32((T.reinterpret(peak, T.uint32) + carry) >> _MANTISSA_BITS) - (power - 1)
+    return T.Select(peak == math.inf, 2 * _BIAS + 1, T.max(exponent, 1))
 
 
 def _index(scaling: Scaling, down: Any, across: Any) -> tuple[Any, ...]:
@@ -56,17 +65,16 @@ def choose_scales(tile: Any, scaling: Scaling, floor: Any) -> tuple[Any, Any]:
     factors = T.alloc_fragment(maxima.shape, T.float32)
     for i, j in T.Parallel(*maxima.shape):
         peak = T.max(maxima[i, j], floor)
-        exact = peak / scaling.largest
         if scaling.is_rounded:
-            exponent = (T.reinterpret(exact, T.int32) + ((1 << _MANTISSA_BITS) - 1)) >> _MANTISSA_BITS
+            exponent = _rounded_exponent(peak, scaling.largest)
             scale, factor = from_exponent(exponent), from_exponent(T.max(2 * _BIAS - exponent, 0))
         elif scaling.scale_dtype == torch.float8_e4m3fn:
-            scale = T.float32(T.cast(exact, T.float8_e4m3fn))
+            scale = T.float32(T.cast(peak / scaling.largest, T.float8_e4m3fn))
             factor = 1.0 / scale
         else:
-            scale, factor = exact, scaling.largest / peak
+            scale, factor = peak / scaling.largest, scaling.largest / peak
         scales[i, j] = scale
-        factors[i, j] = T.Select(scale == 0.0, 0.0, factor)
+        factors[i, j] = factor if scaling.is_rounded else T.Select(scale == 0.0, 0.0, factor)
     return scales, factors
 
 
@@ -79,12 +87,28 @@ def store_scales(scales: Any, out: Any, scaling: Scaling, top: Any, left: Any, b
 
 
 @T.macro
+def store_tile(tile: Any, out: Any, top: Any, left: Any, batch: tuple[Any, ...], is_transposed: bool) -> None:
+    for i, j in T.Parallel(*tile.shape):
+        out[(*batch, left + j, top + i) if is_transposed else (*batch, top + i, left + j)] = tile[i, j]
+
+
+@T.macro
 def store_quantized(
-    tile: Any, out: Any, out_sf: Any, scaling: Scaling, floor: Any, top: Any, left: Any, batch: tuple[Any, ...] = ()
+    tile: Any,
+    out: Any,
+    out_sf: Any,
+    scaling: Scaling,
+    floor: Any,
+    top: Any,
+    left: Any,
+    batch: tuple[Any, ...] = (),
+    is_transposed: bool = False,
 ) -> Any:
     """Quantise a fragment into its place in a pair of tensors. Returns its scales."""
     scales, factors = choose_scales(tile, scaling, floor)
+    codes = T.alloc_fragment(tile.shape, out.dtype)
     for i, j in T.Parallel(*tile.shape):
-        out[(*batch, top + i, left + j)] = tile[i, j] * factors[i // scaling.block[0], j // scaling.block[1]]
+        codes[i, j] = tile[i, j] * factors[i // scaling.block[0], j // scaling.block[1]]
+    store_tile(codes, out, top, left, batch, is_transposed)
     store_scales(scales, out_sf, scaling, top, left, batch)
     return scales

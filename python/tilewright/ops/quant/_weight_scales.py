@@ -7,7 +7,7 @@ import torch
 
 import tilewright.language as T
 from tilewright.ops._checks import check_integer, check_pair, check_tensor, require
-from tilewright.ops._launch import kernel_factory
+from tilewright.ops._launch import kernel_factory, upload
 from tilewright.ops.quant._scaling import EXPONENTS_PER_WORD, PACKED, QuantTensor
 from tilewright.ops.quant._tile_scales import exponent_of
 from tilewright.ops.utils import ceil_div
@@ -98,5 +98,5 @@ def batched_transpose_weight_sf(
             blocks += ceil_div(groups * words * rows, ceil_div(_TILE, block_size))
         results.append((pair[0], pair[1]))
     if blocks:
-        _kernel(block_size)(torch.tensor(jobs, dtype=torch.int64, device=sf[0].device), blocks)
+        _kernel(block_size)(upload(jobs, sf[0].device), blocks)
     return results

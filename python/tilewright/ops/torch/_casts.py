@@ -83,7 +83,7 @@ def cast(
     peaks = _block_maxima(values, block_size).clamp(min=get_amax_clamp_for_quant(fmt, use_e4m3_sf))
     scales = divide(peaks, largest)
     if round_sf:
-        scales = ((scales.view(torch.int32) + 0x7FFFFF) >> 23 << 23).view(torch.float32)
+        scales = ((scales.view(torch.int32).clamp(min=1) + 0x7FFFFF) >> 23 << 23).view(torch.float32)
     elif use_e4m3_sf:
         scales = to_e4m3(scales)
     factors = divide(1.0, scales.float()) if round_sf or use_e4m3_sf else divide(largest, peaks)

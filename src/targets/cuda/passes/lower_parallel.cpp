@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "ir/traverse.h"
+#include "targets/cuda/passes/describe_loop.h"
 #include "targets/cuda/passes/lowering.h"
 
 namespace tilewright::cuda {
@@ -83,6 +84,16 @@ bool can_vectorize(const ir::Op& loop) {
   });
 }
 
+// A thread that holds a square of a fragment has a run along either axis, and memory decides which is the vector.
+size_t innermost_digit(ir::Op& loop, const layout::Digits& registers, const Place& place, const ir::Program& program) {
+  const auto is_run = [](const layout::Digit& digit) { return digit.stride == 1; };
+  if (std::ranges::count_if(registers, is_run) < 2 || !touches_fragment(loop)) return 0;
+  const int axis = describe_loop(loop, place, program).memory.axis;
+  const auto run =
+      std::ranges::find_if(registers, [&](const layout::Digit& digit) { return is_run(digit) && digit.axis == axis; });
+  return run == registers.end() ? 0 : run - registers.begin();
+}
+
 }  // namespace
 
 ir::Block lower_parallel(const ir::Op& source, const Place& place, Lowering& lowering) {
@@ -92,6 +103,7 @@ ir::Block lower_parallel(const ir::Op& source, const Place& place, Lowering& low
   const size_t rank = layout.shape.size();
   const ir::Expr thread = lowering.thread - layout.first_thread;
   const size_t unrolled = touches_fragment(loop) ? layout.registers.size() : limit_unrolling(layout.registers);
+  const size_t innermost = innermost_digit(loop, layout.registers, place, lowering.program);
 
   Indices digits;
   ir::Expr register_index = 0;
@@ -118,9 +130,10 @@ ir::Block lower_parallel(const ir::Op& source, const Place& place, Lowering& low
   ir::substitute(loop.body(), iteration);
 
   ir::Block nest = ir::guarded(is_real, std::move(loop.body()), span);
-  for (size_t index = 0; index < digits.size(); ++index) {
+  for (size_t depth = 0; depth < digits.size(); ++depth) {
+    const size_t index = depth == 0 ? innermost : depth - (depth <= innermost ? 1 : 0);
     const layout::Digit& digit = layout.registers[index];
-    const bool is_vector = index == 0 && digit.stride == 1 && can_vectorize(source);
+    const bool is_vector = depth == 0 && digit.stride == 1 && can_vectorize(source);
     const bool is_unrolled = index < unrolled || !moves.loads.empty() || !moves.stores.empty();
     nest = only(ir::make_loop(digits[index], digit.extent, std::move(nest),
                               is_vector     ? "vectorized"

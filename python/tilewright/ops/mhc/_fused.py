@@ -1,0 +1,178 @@
+"""Several passes in one call. They are built from the same macros as the single passes, and give the same bits."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+import tilewright.language as T
+from tilewright.ops._checks import by_token, check_integer, check_number, check_tensor, require
+from tilewright.ops._launch import kernel_factory, upload
+from tilewright.ops._tiling import cut_row, load_part
+from tilewright.ops.mhc._mixes import count_projections, logits, store_gates
+from tilewright.ops.mhc._norm import MOST_SPLITS, reciprocal_rms, sum_splits
+from tilewright.ops.mhc._sinkhorn import TOKENS, Balancing, alloc_matrices, balance, read_balancing
+from tilewright.ops.mhc._streams import (
+    THREADS,
+    Streams,
+    apply_mix,
+    load_streams,
+    mix,
+    mix_streams,
+    read_post_weights,
+    read_streams,
+    read_weights,
+    store_streams,
+)
+
+
+@kernel_factory
+def _pre_kernel(streams: Streams, splits: int, balancing: Balancing) -> Any:
+    tokens, size, count = T.dynamic("tokens"), streams.count, count_projections(streams.count)
+    Residual, Layer = streams.declare(tokens)
+
+    @T.prim_func
+    def mhc_pre_big_fuse(
+        gemm_out_mul: T.Tensor((splits, tokens, count), T.float32),
+        gemm_out_sqrsum: T.Tensor((splits, tokens), T.float32),
+        mhc_scale: T.Tensor((3,), T.float32),
+        mhc_base: T.Tensor((count,), T.float32),
+        residual: Residual,
+        post_mix: T.Tensor((tokens, size), T.float32),
+        comb_mix: T.Tensor((tokens, size * size), T.float32),
+        layer_input: Layer,
+        rms_eps: T.float32,
+        pre_eps: T.float32,
+        post_factor: T.float32,
+    ) -> None:
+        pre_mix = T.alloc_global((tokens, size), T.float32)
+        with T.Kernel(T.ceildiv(tokens, TOKENS), threads=256) as block:
+            top = block * TOKENS
+            projections = T.alloc_shared((TOKENS, count), T.float32)
+            for i, j in T.Parallel(TOKENS, count):
+                factor = reciprocal_rms(sum_splits(gemm_out_sqrsum, top + i), float(size * streams.hidden), rms_eps)
+                projections[i, j] = T.ieee_mul(sum_splits(gemm_out_mul, top + i, j), factor)
+            pre, post, comb = (
+                logits(lambda token, j: projections[token - top, j], mhc_scale, mhc_base, kind, size)
+                for kind in range(3)
+            )
+            store_gates(pre, pre_mix, top, TOKENS, 1.0, pre_eps)
+            store_gates(post, post_mix, top, TOKENS, post_factor, 0.0)
+            matrices = alloc_matrices(size)
+            for i, j, k in T.Parallel(TOKENS, size, size):
+                matrices[i, j, k] = comb(top + i, j * size + k)
+            balance(matrices, balancing)
+            for i, j, k in T.Parallel(TOKENS, size, size):
+                comb_mix[top + i, j * size + k] = matrices[i, j, k]
+        apply_mix(residual, pre_mix, layer_input)
+
+    return mhc_pre_big_fuse
+
+
+def mhc_pre_big_fuse_fwd(
+    gemm_out_mul: torch.Tensor,
+    gemm_out_sqrsum: torch.Tensor,
+    mhc_scale: torch.Tensor,
+    mhc_base: torch.Tensor,
+    residual: torch.Tensor,
+    post_mix: torch.Tensor,
+    comb_mix: torch.Tensor,
+    layer_input: torch.Tensor,
+    rms_eps: float,
+    mhc_pre_eps: float,
+    mhc_sinkhorn_eps: float,
+    mhc_post_mult_value: float,
+    sinkhorn_repeat: int,
+    n_splits: int = 16,
+) -> None:
+    """From a split projection of `residual`, fill the two mixes for `mhc_post_fwd` and the layer's input.
+
+    This is `mhc_reduce_partials_and_rmsnorm_fwd` with one group, `mhc_pre_split_mixes_fwd`, `mhc_sinkhorn_fwd` and
+    `mhc_pre_apply_mix_fwd`.
+    """
+    balancing = read_balancing(("sinkhorn_repeat", "mhc_sinkhorn_eps"), sinkhorn_repeat, mhc_sinkhorn_eps)
+    kernel = _pre_kernel(
+        read_streams("residual", residual)[1], check_integer("n_splits", n_splits, 1, MOST_SPLITS), balancing
+    )
+    numbers = (
+        check_number("rms_eps", rms_eps),
+        check_number("mhc_pre_eps", mhc_pre_eps),
+        check_number("mhc_post_mult_value", mhc_post_mult_value),
+    )
+    kernel(gemm_out_mul, gemm_out_sqrsum, mhc_scale, mhc_base, residual, post_mix, comb_mix, layer_input, *numbers)
+
+
+@kernel_factory
+def _recompute_kernel(streams: Streams) -> Any:
+    """A row of the table has the addresses of one layer's tensors, in the order of the operator's lists."""
+    (tokens, layers), (count, hidden, dtype) = T.dynamic("tokens, layers"), streams
+    parts, width, threads = cut_row(hidden, THREADS)
+
+    @T.macro
+    def store_input(table: Any, layer: Any, rows: list[Any], token: Any, left: Any) -> None:
+        weights = read_weights(T.make_tensor(table[layer, 0], (tokens, count), T.float32), token)
+        layer_input = T.make_tensor(table[layer, 4], (tokens, hidden), T.dtype(dtype))
+        T.copy(mix(rows, weights), layer_input[token, left])
+
+    @T.prim_func
+    def mhc_multilayer_recompute(
+        initial_residual: streams.declare(tokens)[0], table: T.Tensor((layers, 6), T.int64), finished: T.int32
+    ) -> None:
+        with T.Kernel(tokens * parts, threads=threads) as block:
+            token, left = block // parts, block % parts * width
+            rows = load_streams(initial_residual, token, left, width)
+            for layer in T.serial(finished):
+                output = load_part(
+                    T.make_tensor(table[layer, 1], (tokens, hidden), T.dtype(dtype)), (token, left), width
+                )
+                post = T.make_tensor(table[layer, 2], (tokens, count), T.float32)
+                comb = T.make_tensor(table[layer, 3], (tokens, count, count), T.float32)
+                residual = T.make_tensor(table[layer, 5], (tokens, count, hidden), T.dtype(dtype))
+                weights = read_post_weights(post, comb, token)
+                store_input(table, layer, rows, token, left)
+                fresh = mix_streams([output, *rows], weights)
+                store_streams(fresh, residual, token, left)
+                for new, old in zip(fresh, rows, strict=True):
+                    T.copy(new, old)
+            if finished < layers:
+                store_input(table, finished, rows, token, left)
+
+    return mhc_multilayer_recompute
+
+
+def mhc_multilayer_recompute(
+    initial_residual: torch.Tensor,
+    pre_mix_list: Sequence[torch.Tensor],
+    layer_output_list: Sequence[torch.Tensor],
+    post_mix_list: Sequence[torch.Tensor],
+    comb_mix_list: Sequence[torch.Tensor],
+    layer_input_list: Sequence[torch.Tensor],
+    residual_list: Sequence[torch.Tensor],
+) -> None:
+    """Replay `mhc_pre_apply_mix` and `mhc_post` through several layers, and fill the last two lists.
+
+    The residual stays in registers. The last layer may lack its output, its two later mixes and its residual.
+    """
+    leading, streams = read_streams("initial_residual", initial_residual)
+    count, hidden, dtype = streams
+    layers, finished = len(pre_mix_list), len(layer_output_list)
+    require(layers > 0, "`pre_mix_list` must not be empty")
+    require(layers - finished in (0, 1), "`layer_output_list` must be as long as `pre_mix_list`, or shorter by one")
+    columns = (
+        ("pre_mix_list", pre_mix_list, layers, (count, 1), torch.float32),
+        ("layer_output_list", layer_output_list, finished, (hidden,), dtype),
+        ("post_mix_list", post_mix_list, finished, (count, 1), torch.float32),
+        ("comb_mix_list", comb_mix_list, finished, (count, count), torch.float32),
+        ("layer_input_list", layer_input_list, layers, (hidden,), dtype),
+        ("residual_list", residual_list, finished, (count, hidden), dtype),
+    )
+    table, device = [[0] * len(columns) for _ in range(layers)], initial_residual.device
+    for column, (name, tensors, length, shape, wanted) in enumerate(columns):
+        require(len(tensors) == length, f"`{name}` must have {length} tensors, not {len(tensors)}")
+        for layer, tensor in enumerate(tensors):
+            check_tensor(f"{name}[{layer}]", tensor, dtypes=(wanted,))
+            address = table[layer][column] = by_token(f"{name}[{layer}]", tensor, leading, *shape).data_ptr()
+            is_placed = tensor.device == device and address % 16 == 0
+            require(is_placed, f"`{name}[{layer}]` must be aligned to 16 bytes, on the device of `initial_residual`")
+    residual = by_token("initial_residual", initial_residual, leading, count, hidden)
+    _recompute_kernel(streams)(residual, upload(table, device), finished)
