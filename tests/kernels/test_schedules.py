@@ -80,6 +80,30 @@ def causal_attention():
     return main
 
 
+def crowded_product(shows_threads=False):
+    """One stage, one block, and an accumulator of 256 registers a thread."""
+
+    @T.prim_func
+    def main(
+        A: T.Tensor((128, 160), "float16"), B: T.Tensor((160, 256), "float16"), C: T.Tensor((128, 256), "float32")
+    ):
+        with T.Kernel(1, threads=128):
+            left = T.alloc_shared((128, 32), "float16")
+            right = T.alloc_shared((32, 256), "float16")
+            total = T.alloc_fragment((128, 256), "float32")
+            T.clear(total)
+            for step in T.Pipelined(5, num_stages=1):
+                T.copy(A[0, step * 32], left)
+                T.copy(B[step * 32, 0], right)
+                T.gemm(left, right, total)
+            T.copy(total, C)
+            if shows_threads:
+                T.sync_threads()
+                T.atomic_add(C[0, 0], 1)
+
+    return main
+
+
 PRODUCT_REWRITES = [
     "block_order",
     "dependent_launch",
@@ -96,12 +120,14 @@ PRODUCT_REWRITES = [
     "warp_stores",
     "wgmma",
 ]
-ATTENTION_REWRITES = ["deferred_joins", "deferred_scales", "edge_masks", "persistence", "rotation"]
+ATTENTION_REWRITES = ["deferred_joins", "deferred_scales", "edge_masks", "edge_trips", "persistence", "rotation"]
 
 
 @pytest.mark.parametrize(
     "program, rewrite",
-    [(biased_product, name) for name in PRODUCT_REWRITES] + [(causal_attention, name) for name in ATTENTION_REWRITES],
+    [(crowded_product, "more_warps"), (crowded_product, "deeper_pipelines")]
+    + [(biased_product, name) for name in PRODUCT_REWRITES]
+    + [(causal_attention, name) for name in ATTENTION_REWRITES],
 )
 def test_rewrite_applies_until_it_is_switched_off(program, rewrite):
     assert lowered(program()) != lowered(program(), rewrite)
@@ -120,6 +146,16 @@ def test_product_over_more_tiles_than_processors(run, switched_off):
         c = filled(m, n, dtype="float16")
         run(kernel, a, b, c)
         same(c, exact(a) @ exact(b) + 3)
+
+
+@pytest.mark.parametrize("shows_threads", [False, True])
+def test_added_warps_and_stages_cannot_be_seen(run, shows_threads):
+    a, b = whole(128, 160, dtype="float16", low=-2, high=3), whole(160, 256, dtype="float16", low=-2, high=3, seed=1)
+    c = filled(128, 256, dtype="float32")
+    run(crowded_product(shows_threads), a, b, c)
+    expected = exact(a) @ exact(b)
+    expected[0, 0] += 128 * shows_threads
+    same(c, expected)
 
 
 @pytest.mark.parametrize("fast_math", [False, True])

@@ -23,6 +23,7 @@ std::vector<passes::Pass> pipeline(Plan& plan) {
   // clang-format off
   return {
       {"resolve_teams", passes::resolve_teams},
+      own("add_warps", add_warps),
       own("read_annotations", read_annotations),
       {"simplify", passes::simplify},
 
@@ -39,6 +40,7 @@ std::vector<passes::Pass> pipeline(Plan& plan) {
       own("choose_storage", choose_storage),                      // TMA's boxes follow from it.
 
       // The schedule, on whole tiles.
+      own("deepen_pipelines", deepen_pipelines),
       own("make_persistent", make_persistent),
       own("rotate_loops", rotate_loops),
       {"simplify", passes::simplify},
@@ -68,6 +70,7 @@ std::vector<passes::Pass> pipeline(Plan& plan) {
       {"insert_barriers", passes::insert_barriers},               // Reusing memory creates new hazards.
       own("budget_registers", budget_registers),                  // Needs to know how many blocks fit.
       own("number_barriers", number_barriers),
+      own("split_edge_trips", split_edge_trips),                  // Late, so that no pass has two copies to work on.
       own("describe_storage", describe_storage),
   };
   // clang-format on
@@ -76,13 +79,16 @@ std::vector<passes::Pass> pipeline(Plan& plan) {
 // What `Options::disabled` may name.
 constexpr std::array optimizations{"async_copies",
                                    "block_order",
+                                   "deeper_pipelines",
                                    "deferred_joins",
                                    "deferred_scales",
                                    "dependent_launch",
                                    "edge_masks",
+                                   "edge_trips",
                                    "folded_clears",
                                    "late_waits",
                                    "matrix_moves",
+                                   "more_warps",
                                    "persistence",
                                    "pipelining",
                                    "register_handover",
@@ -96,29 +102,32 @@ constexpr std::array optimizations{"async_copies",
                                    "wgmma"};
 
 // Optimisations that cost shared memory, in the order in which they are given up for lack of it.
-constexpr std::array expendable{"persistence", "staged_stores", "warp_specialization", "repeated_pipelined_loads"};
+constexpr std::array expendable{"deeper_pipelines", "persistence", "staged_stores", "warp_specialization",
+                                "repeated_pipelined_loads"};
 
 // `program` has no kernels of its own by now.
 ir::Kernel lower_kernel(const ir::Kernel& source, ir::Program& program, const Target& target,
                         const passes::Observer& observer, std::vector<Plan>* plans) {
   ir::Program attempt = program;
-  for (size_t given_up = 0;; ++given_up) {
+  std::vector<std::string_view> given_up;
+  while (true) {
+    Plan plan{.target = target};
     try {
       ir::Kernel kernel = source;
-      Plan plan{.target = target};
       passes::run_passes(kernel, attempt, pipeline(plan), observer);
       for (const ir::Expr& requirement : plan.requirements) {
         const auto is_same = [&](const ir::Expr& other) { return ir::same(requirement, other); };
         if (std::ranges::none_of(program.requirements, is_same)) program.requirements.push_back(requirement);
       }
-      for (size_t index = 0; index < given_up; ++index) {
-        kernel.remarks.push_back({kernel.span, format("{} is switched off, to fit shared memory", expendable[index])});
+      for (const std::string_view name : given_up) {
+        kernel.remarks.push_back({kernel.span, format("{} is switched off, to fit shared memory", name)});
       }
       if (plans != nullptr) plans->push_back(std::move(plan));
       return kernel;
     } catch (const passes::SharedMemoryOverflow&) {
-      if (given_up == expendable.size()) throw;
-      attempt.options.disabled.emplace_back(expendable[given_up]);
+      const auto* next = std::ranges::find_first_of(expendable, plan.memory_users);
+      if (next == expendable.end()) throw;
+      attempt.options.disabled.emplace_back(given_up.emplace_back(*next));
     }
   }
 }

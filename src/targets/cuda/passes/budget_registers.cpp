@@ -10,18 +10,17 @@
 #include "passes/effects.h"
 #include "support/integer.h"
 #include "targets/cuda/ops.h"
+#include "targets/cuda/passes/footprint.h"
 #include "targets/cuda/passes/pass_list.h"
 #include "targets/cuda/passes/tiles.h"
 
 namespace tilewright::cuda {
 namespace {
 
-constexpr int64_t registers_per_processor = 65536;
 constexpr int64_t reserved_shared_bytes = 1024;
 constexpr int64_t most_useful_blocks = 4;
 constexpr int64_t granule = 8;
 constexpr int64_t highest_limit = 240;
-constexpr int64_t registers_for_scalars = 32;
 
 int64_t round_down(int64_t registers) { return registers / granule * granule; }
 

@@ -10,7 +10,7 @@
 #include <algorithm>
 
 #include "ir/traverse.h"
-#include "passes/effects.h"
+#include "targets/cuda/passes/footprint.h"
 #include "targets/cuda/passes/pass_list.h"
 #include "targets/cuda/passes/tiles.h"
 #include "targets/cuda/passes/walk.h"
@@ -20,56 +20,30 @@ namespace {
 
 constexpr int64_t fewest_processors = 100;  // Of the cards that have wgmma.
 
-struct Survey {
-  int64_t ring_bytes = 0;    // Of the tiles that pipelined loops load.
-  int64_t single_bytes = 0;  // Of those loaded once a block.
-  int64_t other_bytes = 0;
-  int64_t registers = 0;  // Of the products' operands.
-  bool varies_by_column = false;
-  bool varies_otherwise = false;
+// Along what the number of products differs between blocks.
+struct Unevenness {
+  bool by_column = false;
+  bool otherwise = false;
 };
 
-Survey survey(ir::Kernel& kernel, const ir::Program& program, const Plan& plan) {
-  Survey found;
-  std::map<ir::Buffer, int64_t, ir::BufferOrder> stages;
-  passes::BufferSet operands;
+Unevenness find_unevenness(ir::Kernel& kernel, const ir::Program& program) {
+  Unevenness found;
   walk(kernel.body, Place(kernel, program), [&](ir::Op& op, const Place& place) {
-    if ((op.is(ir::ops::loop) || op.is(ir::ops::branch)) &&
-        ir::any_op_within(op, [](const ir::Op& inner) { return inner.is(planned::group_gemm); })) {
-      const ir::Expr control = place.facts.expand(op.operands[0]);
-      const bool is_by_column =
-          op.is(ir::ops::loop) && is_known_at_launch(ir::substitute(control, {{kernel.block_index[0], 0}}), program);
-      if (!is_known_at_launch(control, program))
-        (is_by_column ? found.varies_by_column : found.varies_otherwise) = true;
+    if ((!op.is(ir::ops::loop) && !op.is(ir::ops::branch)) ||
+        !ir::any_op_within(op, [](const ir::Op& inner) { return inner.is(planned::group_gemm); })) {
+      return;
     }
-    for (const ir::Region& region : op.regions) {
-      if (op.is(planned::group_gemm) && region.buffer->space == ir::Space::fragment) operands.insert(region.buffer);
-    }
-    if (op.is(ir::ops::copy) && op.regions[1].buffer->space == ir::Space::shared) {
-      const ir::Op* loop = place.innermost(ir::ops::loop);
-      stages[ir::storage_of(op.regions[1].buffer)] = loop == nullptr ? 0 : loop->attributes.integer("stages");
-    }
+    const ir::Expr control = place.facts.expand(op.operands[0]);
+    const bool is_by_column =
+        op.is(ir::ops::loop) && is_known_at_launch(ir::substitute(control, {{kernel.block_index[0], 0}}), program);
+    if (!is_known_at_launch(control, program)) (is_by_column ? found.by_column : found.otherwise) = true;
   });
-  for (const ir::Buffer& tile : kernel.buffers) {
-    if (tile->space != ir::Space::shared || tile->base) continue;
-    const auto loaded = stages.find(tile);
-    if (loaded == stages.end()) {
-      found.other_bytes += ir::byte_count(tile);
-    } else {
-      (loaded->second > 0 ? found.ring_bytes : found.single_bytes) +=
-          ir::byte_count(tile) * std::max<int64_t>(loaded->second, 1);
-    }
-  }
-  for (const ir::Buffer& fragment : operands)
-    found.registers += plan.layouts.at(fragment).register_count() * fragment->element.bits() / 32;
   return found;
 }
 
-bool runs_alone(const Survey& found, const ir::Kernel& kernel, const Plan& plan) {
-  constexpr int64_t half_the_registers = 32768;
-  constexpr int64_t registers_for_scalars = 32;
+bool runs_alone(const Footprint& found, const ir::Kernel& kernel, const Plan& plan) {
   return 2 * (found.ring_bytes + found.single_bytes) > plan.target.shared_capacity() ||
-         (found.registers + registers_for_scalars) * kernel.threads > half_the_registers;
+         2 * (found.registers + registers_for_scalars) * kernel.threads > registers_per_processor;
 }
 
 // Nothing in it waits for other blocks or leaves early. Nor does it manage its own barriers, which would
@@ -109,22 +83,23 @@ void make_persistent(ir::Kernel& kernel, const ir::Program& program, Plan& plan)
       kernel.cluster != std::array<int64_t, 3>{1, 1, 1} || !can_repeat(kernel.body, program.options)) {
     return;
   }
-  const Survey found = survey(kernel, program, plan);
-  if (found.ring_bytes == 0 || found.registers == 0 || found.varies_otherwise || !runs_alone(found, kernel, plan))
-    return;
+  const Footprint found = footprint_of(kernel, program, plan);
+  if (found.ring_bytes == 0 || found.registers == 0 || !runs_alone(found, kernel, plan)) return;
+  const Unevenness varies = find_unevenness(kernel, program);
+  if (varies.otherwise) return;
 
   Indices extents;
   for (const ir::Expr& extent : kernel.grid) extents.push_back(ir::maximum(ir::cast(ir::Scalar::int32, extent), 0));
   const ir::Expr columns = extents[0];
-  if (found.varies_by_column) extents[0] = (columns + 1) / 2;
+  if (varies.by_column) extents[0] = (columns + 1) / 2;
   const ir::Expr total = extents[0] * extents[1] * extents[2];
   // With few rounds, the hardware's own dealing of uneven tiles does better than pairs.
-  if (ir::as_integer(total).value_or(INT32_MAX) <= fewest_processors * (found.varies_by_column ? 8 : 1)) return;
+  if (ir::as_integer(total).value_or(INT32_MAX) <= fewest_processors * (varies.by_column ? 8 : 1)) return;
 
   const ir::Span& span = kernel.span;
   std::array indices = kernel.block_index;
   ir::Block final_waits = take_final_waits(kernel.body);
-  if (found.varies_by_column) {
+  if (varies.by_column) {
     indices[0] = ir::variable("pair");
     kernel.body = with_mirror(kernel.block_index[0], indices[0], columns, std::move(kernel.body), span);
   }
@@ -146,10 +121,11 @@ void make_persistent(ir::Kernel& kernel, const ir::Program& program, Plan& plan)
       ir::make_loop(turn, (total - kernel.block_index[0] + workers - 1) / workers, std::move(body), "serial", span));
   // A second slot lets the next block's single loads start before this block is done with its own.
   constexpr int64_t barrier_bytes = 1024;
-  if (found.ring_bytes + 2 * found.single_bytes + found.other_bytes + barrier_bytes <= plan.target.shared_capacity()) {
+  if (found.shared_bytes() + found.single_bytes + barrier_bytes <= plan.target.shared_capacity()) {
     kernel.body.front().attributes.set("ring_slots", 2);
   }
   ir::append(kernel.body, std::move(final_waits));
+  plan.memory_users.insert("persistence");
   kernel.remarks.push_back({span, "one block per processor loops over the grid, so that loads run on between tiles"});
 }
 

@@ -9,6 +9,7 @@ namespace tilewright::cuda {
 using PassSignature = void(ir::Kernel& kernel, const ir::Program& program, Plan& plan);
 
 // Instructions.
+PassSignature add_warps;
 PassSignature read_annotations;
 PassSignature order_blocks;
 PassSignature defer_scales;
@@ -22,6 +23,7 @@ PassSignature fold_clears;
 PassSignature choose_storage;
 
 // The schedule.
+PassSignature deepen_pipelines;
 PassSignature make_persistent;
 PassSignature rotate_loops;
 PassSignature place_gemm_waits;
@@ -42,6 +44,7 @@ PassSignature lower_tile_statements;
 PassSignature flatten_on_chip_accesses;
 PassSignature budget_registers;
 PassSignature number_barriers;
+PassSignature split_edge_trips;
 PassSignature describe_storage;
 
 // What the aligned variant relies on: that the rows of the tensors that it reads in runs start on 16 bytes.

@@ -137,6 +137,7 @@ class Pipeline {
         if (can_run_ahead(range.at(range.definition)) && !is_stored_in_bulk(tile)) loads.emplace_back(tile, range);
       }
       // Each load of the tile takes versions of its own, which is more memory than the user has allowed for.
+      if (loads.size() > before + 1 && may_repeat_) plan_.memory_users.insert("repeated_pipelined_loads");
       if (loads.size() > before + 1 && !may_repeat_) {
         loads.resize(before);
       } else if (loads.size() == before && is_loaded_here(tile)) {

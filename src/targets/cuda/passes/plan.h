@@ -2,6 +2,8 @@
 // only between those passes.
 #pragma once
 
+#include <set>
+
 #include "layout/inference.h"
 #include "layout/storage_layout.h"
 #include "targets/cuda/target.h"
@@ -26,8 +28,9 @@ struct Plan {
   std::map<ir::Buffer, layout::StorageLayout, ir::BufferOrder> storage;  // By shared storage.
   // For each fragment that is laid out like an accumulator, that accumulator.
   std::map<ir::Buffer, ir::Buffer, ir::BufferOrder> accumulator_of;
-  std::vector<ir::Expr> requirements;  // For the program's.
-  std::vector<ir::Buffer> flattened;   // Shared storage, as it was before it had one axis.
+  std::vector<ir::Expr> requirements;       // For the program's.
+  std::vector<ir::Buffer> flattened;        // Shared storage, as it was before it had one axis.
+  std::set<std::string_view> memory_users;  // The optimisations that took shared memory, by name.
 
   // Row-major if nothing was chosen.
   layout::StorageLayout storage_layout(const ir::Buffer& view) const {

@@ -10,6 +10,7 @@
 #include <algorithm>
 
 #include "ir/traverse.h"
+#include "targets/cuda/passes/footprint.h"
 #include "targets/cuda/passes/pass_list.h"
 #include "targets/cuda/passes/slice.h"
 #include "targets/cuda/passes/tiles.h"
@@ -21,7 +22,6 @@ namespace {
 // Both products' registers are live at once, and a spill would serialise every wgmma.
 bool has_registers_for(const ir::Op& first, const ir::Op& last, int64_t threads, const Plan& plan) {
   constexpr int64_t others = 48;
-  const int64_t limit = std::min<int64_t>((65536 - 24 * warp_group_size) / threads, 240);
   passes::BufferSet fragments;
   for (const ir::Op* product : {&first, &last}) {
     for (const ir::Region& region : product->regions) {
@@ -31,7 +31,7 @@ bool has_registers_for(const ir::Op& first, const ir::Op& last, int64_t threads,
   int64_t needed = others;
   for (const ir::Buffer& fragment : fragments)
     needed += plan.layouts.at(fragment).register_count() * fragment->element.bits() / 32;
-  return needed <= limit;
+  return needed <= register_limit(threads);
 }
 
 struct Parts {
@@ -109,6 +109,7 @@ void rotate_loops(ir::Kernel& kernel, const ir::Program& program, Plan& plan) {
     const auto parts = split_body(op, place, kernel, program, plan);
     if (!parts) return std::nullopt;
     kernel.remarks.push_back({op.span, "each trip's last product is started together with the next trip's first"});
+    plan.memory_users.insert("warp_specialization");
     return rotate(op, *parts);
   });
 }

@@ -86,6 +86,7 @@ class Specialization {
       const bool is_reused = stream.loads.front().size() > 1 || first.site.loop != nullptr;
       rings_.emplace_back(stream.tiles, stream.slots(), is_reused, first.range.at(first.range.definition).span, plan_);
     }
+    plan_.memory_users.insert("warp_specialization");
     ir::Block producer = make_producer(streams);
     make_consumers(streams);
     assemble(std::move(producer));

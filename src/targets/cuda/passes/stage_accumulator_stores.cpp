@@ -121,6 +121,7 @@ void stage_accumulator_stores(ir::Kernel& kernel, const ir::Program& program, Pl
     const ir::Buffer& source = op.regions[0].buffer;
     const auto origin = origins.find(source);
     if (origin == origins.end() || !pays_to_stage(op, program)) return copy_loop(op);
+    plan.memory_users.insert("staged_stores");
 
     const layout::FragmentLayout& held = plan.layouts.at(origin->second);
     const WarpSplit& split = plan.warp_splits.at(origin->second);
