@@ -35,6 +35,9 @@ class Binary:
     log: str
     kernels: list[KernelReport]
 
+class Dispatcher:
+    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any: ...
+
 class Kernel:
     def __init__(self, program: Program, outputs: Sequence[int], options: Options, target: str, /) -> None: ...
     def __call__(self, *arguments: object, **keywords: object) -> Any: ...

@@ -144,12 +144,12 @@ class Template:
         self._origins = {name: origins for name, origins in found.items() if origins}
         firsts = [origins[0] for origins in self._origins.values()]
         is_plain = not any(origin.is_stride or origin.packed_bits for origin in firsts)
-        self._plain_extents = [(origin.position, origin.axis) for origin in firsts] if is_plain else None
+        self.plain_extents = [(origin.position, origin.axis) for origin in firsts] if is_plain else None
 
     def read_constants(self, values: Sequence[Any]) -> tuple[int, ...]:
-        if self._plain_extents is not None:
+        if self.plain_extents is not None:
             try:
-                return tuple([values[position].shape[axis] for position, axis in self._plain_extents])
+                return tuple([values[position].shape[axis] for position, axis in self.plain_extents])
             except (AttributeError, IndexError):
                 pass
         return tuple(self._read(name, values) for name in self._origins)

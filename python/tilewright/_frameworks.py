@@ -91,6 +91,21 @@ def allocator(like: Any, dtype: str) -> Callable[..., Any]:
     return functools.partial(sys.modules["numpy"].empty, dtype=numpy_dtype(dtype))
 
 
+def direct_allocator(like: Any, dtype: str) -> tuple[Callable[[], int], Callable[..., Any], Any] | None:
+    """What torch's own compiled code allocates with, which skips the dispatcher and serves only the current GPU.
+
+    It is a function that gives that GPU, a function of (shape, strides, dtype), and the dtype. None for a subclass,
+    which may want a say, and for a torch that lacks these private functions.
+    """
+    torch = sys.modules.get("torch")
+    if torch is None or type(like) not in (torch.Tensor, torch.nn.Parameter):
+        return None
+    try:
+        return torch._C._cuda_getDevice, torch._C._dynamo.guards._empty_strided_cuda, torch_dtype(dtype)
+    except AttributeError:
+        return None
+
+
 def allocate(like: Any, dtype: str, shape: Sequence[int]) -> Any:
     if isinstance(like, _core.DeviceArray):
         return type(like)(shape, "int8" if dtype == _PACKED_FLOAT4 else dtype, like.device)

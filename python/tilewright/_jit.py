@@ -1,7 +1,8 @@
 """`@jit`, in its two styles.
 
 A lazy function is a factory: it returns a `@T.prim_func`, and calling it gives a compiled kernel. An eager function is
-itself the kernel, and calling it runs it. Either way a warm call only binds its arguments and looks a kernel up.
+itself the kernel, and calling it runs it. Either way a warm call only binds its arguments and looks a kernel up,
+and one of the usual forms is served by the core alone.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from pathlib import Path
 from types import MethodType
 from typing import Any, overload
 
-from tilewright import _core, _kernel, _options
+from tilewright import _core, _kernel, _options, _shortcuts
 from tilewright._eager import EagerFunction, Template, recognize
 from tilewright._kernel import JITKernel
 from tilewright.language import PrimFunc, dtype
@@ -72,7 +73,7 @@ def _make_binder(name: str, signature: inspect.Signature, run_time: Iterable[str
     return binder  # type: ignore[no-any-return]
 
 
-class JITImpl:
+class JITImpl(_core.Dispatcher):
     """A function under `@jit`. The keywords of `jit` are its attributes."""
 
     def __init__(
@@ -101,6 +102,7 @@ class JITImpl:
         self._staged = Staged(func) if inspect.isfunction(inspect.unwrap(func)) else None
         self._kernel_cache: dict[Hashable, JITKernel] = {}
         self._templates: dict[Hashable, Template] = {}
+        self._shortcuts: list[_shortcuts.Shortcut] = []
 
     @functools.cached_property
     def _eager(self) -> EagerFunction | None:
@@ -123,12 +125,13 @@ class JITImpl:
         """Either "lazy" or "eager"."""
         return "eager" if self._eager else "lazy"
 
-    def __call__(self, /, *arguments: Any, **keywords: Any) -> Any:
+    def _call(self, /, *arguments: Any, **keywords: Any) -> Any:
         key, values = self._bind(*arguments, **keywords)
         eager = self._eager
         if eager is None:
             if key not in self._kernel_cache:
                 self._kernel_cache[key] = self.compile(*arguments, **keywords)
+                self._add_shortcut(arguments, keywords, self._kernel_cache[key])
             return self._kernel_cache[key]
         template = self._templates.get(key)
         if template is None:
@@ -137,7 +140,15 @@ class JITImpl:
         kernel = self._kernel_cache.get((key, constants))
         if kernel is None:
             kernel = self._kernel_cache[key, constants] = self._compile(template.trace(constants))
+            if template.plain_extents is not None:
+                names = eager.run_time_names
+                origins = [(names[position], axis) for position, axis in template.plain_extents]
+                self._add_shortcut(arguments, keywords, kernel, dict(zip(names, values, strict=True)), origins)
         return kernel(*values)
+
+    def _add_shortcut(self, *call: Any) -> None:
+        if len(self._shortcuts) < _shortcuts.MOST_SHORTCUTS and (found := _shortcuts.describe(self.signature, *call)):
+            self._shortcuts.append(found)
 
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         return self if instance is None else MethodType(self, instance)

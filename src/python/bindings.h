@@ -14,6 +14,7 @@ void bind_kernel(nanobind::module_& module);
 void bind_machine(nanobind::module_& module);
 void bind_operations(nanobind::module_& module);
 void bind_program(nanobind::module_& module);
+void bind_shortcuts(nanobind::module_& module);
 void bind_values(nanobind::module_& module);
 
 }  // namespace tilewright::python

@@ -121,7 +121,8 @@ class Invocation {
     allocated_.reserve(binding_.allocations.size());
     for (const runtime::Allocation& allocation : binding_.allocations) {
       const runtime::Formal& formal = binder_.formals()[allocation.slot];
-      allocated_.push_back(framework_->allocate(like_, runtime::allocated_type(formal.type), allocation.geometry));
+      allocated_.push_back(
+          framework_->allocate(like_, binding_.device, runtime::allocated_type(formal.type), allocation.geometry));
       const runtime::TensorView view = view_of(allocated_.back());
       // A subclass or a mode of the framework has a say in what comes back.
       const int64_t bytes = view.geometry.reach() * view.element_bits() / 8;

@@ -21,6 +21,7 @@ NB_MODULE(_core, module) {
   python::bind_operations(module);
   python::bind_ascend(module);
   python::bind_kernel(module);
+  python::bind_shortcuts(module);
   python::bind_machine(module);
   python::bind_explain(module);
 }

@@ -148,20 +148,28 @@ nb::object Framework::read(nb::handle object, runtime::TensorView& view) const {
   }
 }
 
-nb::object Framework::allocate(nb::handle like, const std::string& type, const runtime::Geometry& geometry) {
+nb::object Framework::allocate(nb::handle like, dlpack::Device device, const std::string& type,
+                               const runtime::Geometry& geometry) {
   const nb::tuple shape = to_tuple(geometry.shape());
-  if (kind_ == Kind::torch) return allocator(like, type)(like, shape, to_tuple(geometry.strides()));
+  if (kind_ == Kind::torch) {
+    const Allocator& known = allocator(like, type);
+    const nb::tuple strides = to_tuple(geometry.strides());
+    if (device.is_cuda() && !known.direct.is_none()) {
+      const auto direct = nb::borrow<nb::tuple>(known.direct);
+      if (nb::cast<int>(direct[0]()) == device.index) return direct[1](shape, strides, direct[2]);
+    }
+    return known.general(like, shape, strides);
+  }
   if (!geometry.is_dense()) return helper("allocate_strided")(like, type, shape, to_tuple(geometry.strides()));
-  return kind_ == Kind::numpy ? allocator(like, type)(shape) : helper("allocate")(like, type, shape);
+  return kind_ == Kind::numpy ? allocator(like, type).general(shape) : helper("allocate")(like, type, shape);
 }
 
-nb::object Framework::allocator(nb::handle like, const std::string& type) {
-  for (const auto& [known_type, function] : allocators_) {
-    if (known_type == type) return function;
+const Framework::Allocator& Framework::allocator(nb::handle like, const std::string& type) {
+  for (const Allocator& known : allocators_) {
+    if (known.type == type) return known;
   }
-  nb::object function = helper("allocator")(like, type);
-  allocators_.emplace_back(type, function);
-  return function;
+  allocators_.push_back({type, helper("allocator")(like, type), helper("direct_allocator")(like, type)});
+  return allocators_.back();
 }
 
 void* Framework::current_stream(nb::handle like, dlpack::Device device) const {

@@ -6,7 +6,7 @@
 
 #include <nanobind/nanobind.h>
 
-#include <vector>
+#include <deque>
 
 #include "runtime/argument.h"
 
@@ -22,8 +22,9 @@ class Framework {
   // rest of a sentence about the object, if it cannot be read.
   nanobind::object read(nanobind::handle object, runtime::TensorView& view) const;
 
-  // A new tensor on the device of `like`. `type` is a name from `runtime::allocated_type`.
-  nanobind::object allocate(nanobind::handle like, const std::string& type, const runtime::Geometry& geometry);
+  // A new tensor on `device`, which is that of `like`. `type` is a name from `runtime::allocated_type`.
+  nanobind::object allocate(nanobind::handle like, dlpack::Device device, const std::string& type,
+                            const runtime::Geometry& geometry);
 
   void* current_stream(nanobind::handle like, dlpack::Device device) const;
 
@@ -33,13 +34,19 @@ class Framework {
  private:
   enum class Kind : uint8_t { numpy, torch, device_array, other };
 
+  struct Allocator {
+    std::string type;
+    nanobind::object general;
+    nanobind::object direct;  // See `direct_allocator` in Python.
+  };
+
   Framework(nanobind::handle type, std::string_view kind);
-  nanobind::object allocator(nanobind::handle like, const std::string& type);
+  const Allocator& allocator(nanobind::handle like, const std::string& type);
 
   nanobind::object type_;
   Kind kind_ = Kind::other;
   const dlpack::ExchangeApi* exchange_ = nullptr;
-  std::vector<std::pair<std::string, nanobind::object>> allocators_;
+  std::deque<Allocator> allocators_;
 };
 
 // An empty tensor that stands for the framework and the device of a call that passes no tensor.

@@ -169,3 +169,54 @@ def test_invalid_signatures_and_results_are_refused():
     ]:
         with pytest.raises(tilewright.CompileError, match=message):
             T.prim_func(function)
+
+
+def test_repeated_calls_tell_apart_every_value_that_needs_another_kernel():
+    @tilewright.jit
+    def shifted(x, gain: T.float32 = 2.0, offset=0.0, pair=(0, 0)):
+        n = T.const("n")
+        x: T.Tensor((n,), T.float32)
+        y = T.empty((n,), T.float32)
+        with T.Kernel(1):
+            for i in T.Parallel(n):
+                y[i] = T.copysign(T.float32(1), offset) * gain * x[i] + offset + pair[1]
+        return y
+
+    calls = [
+        (np.ones(3, "float32"), (), {}),
+        (np.ones(4, "float32"), (), {}),
+        (np.ones(3, "float32"), (3.0, -0.0), {}),
+        (np.ones(3, "float32"), (), {"offset": 1.0, "gain": 5.0}),
+        (np.ones(3, "float32"), (), {"pair": (0, 7)}),
+    ]
+    calls += [
+        (np.ones(3, "float32"), (4.0, 0.0), {}),
+        (np.ones(3, "float32"), (), {"gain": 1.0, "offset": 5.0}),
+        (np.ones(3, "float32"), (), {"pair": (0, 8)}),
+    ]
+    for x, positional, keywords in calls * 2:
+        given = {"gain": 2.0, "offset": 0.0, "pair": (0, 0)} | dict(zip(["gain", "offset"], positional, strict=False))
+        gain, offset, pair = (given | keywords).values()
+        expected = np.copysign(1, offset) * gain * x + offset + pair[1]
+        np.testing.assert_array_equal(shifted(x, *positional, **keywords), expected)
+
+    shifted._call = None  # The first five forms each compiled a kernel, so they need no Python now.
+    for x, positional, keywords in calls[:5]:
+        assert shifted(x, *positional, **keywords).shape == x.shape
+
+
+def test_a_list_that_changes_between_calls_gets_a_new_kernel():
+    @tilewright.jit
+    def filler(values):
+        @T.prim_func
+        def main(out: T.Tensor((1,), "int32")):
+            with T.Kernel(1):
+                out[0] = values[0]
+
+        return main
+
+    values = [1]
+    first = filler(values)
+    values[0] = 2
+    assert filler(values) is not first
+    assert filler([1]) is first
