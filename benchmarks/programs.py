@@ -1,7 +1,7 @@
 """Runs the same unmodified programs under Tilewright and under TileLang, and compares their kernels and compiles.
 
     python benchmarks/programs.py tilelang/examples gemm/example_gemm.py "norm/layernorm.py --some-option"
-    python benchmarks/programs.py tilelang/examples @list.txt            one program to a line
+    python benchmarks/programs.py tilelang/examples @benchmarks/programs.txt
 
 Each program runs to its end with its own checks, but without its timing loops or tuning. The first call of each
 distinct kernel is kept. When all have ended, those calls are timed one at a time, each after a flush of the L2 cache.
