@@ -4,6 +4,7 @@
     tools/conformance.py FOLDER --json results.json          run them, on the GPU if there is one
     tools/conformance.py FOLDER --compile-only               compile every kernel to an sm_90a cubin, and run none
     tools/conformance.py FOLDER --list tools/suites/NAME.txt only the programs of a suite
+    tools/conformance.py FOLDER --json results.json --retry  only those that have not passed in results.json
 
 A file named test_*.py runs under pytest, and any other as a script. Each gets its own process and working folder.
 """
@@ -167,6 +168,13 @@ def ran_out_of_memory(result: _Result) -> bool:
     return any(pattern.search(problem["cause"]) for problem in result["problems"])
 
 
+def write_results(path: Path, results: dict[str, _Result]) -> None:
+    """The file is whole whenever the run is stopped."""
+    partial = path.with_name(f"{path.name}.partial")
+    partial.write_text(json.dumps([results[name] for name in sorted(results)], indent=1) + "\n")
+    partial.replace(path)
+
+
 def parse_options() -> argparse.Namespace:
     legend = "outcomes:\n" + "\n".join(f"  {name:17}{meaning}" for name, meaning in OUTCOMES.items())
     parser = argparse.ArgumentParser(
@@ -182,14 +190,20 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--jobs", type=int, default=len(os.sched_getaffinity(0)), help="programs to run at once")
     parser.add_argument("--timeout", type=float, default=300, help="seconds for each program")
     parser.add_argument("--json", type=Path, help="write the results here, after every program")
+    parser.add_argument("--retry", action="store_true", help="keep the passes in the --json file, and run the rest")
     parser.add_argument("--check", action="store_true", help="run kernels on the checking simulator")
     parser.add_argument("--cubin", action="store_true", help="also compile every kernel to an sm_90a cubin")
     parser.add_argument("--compile-only", action="store_true", help="compile to cubins; skip launches and checks")
     parser.add_argument("--quick", action="store_true", help="time nothing, barely tune, and skip torch.compile")
-    parser.add_argument("--sample", type=int, metavar="N", help="a seeded sample of each test function's cases")
+    parser.add_argument(
+        "--sample", type=int, metavar="N", help="run N of each test function's cases; a list can say it too"
+    )
+    parser.add_argument("--seed", type=int, default=0, help="chooses the sample")
     options = parser.parse_args()
     if not options.folder.is_dir():
         parser.error(f"{options.folder} is not a folder")
+    if options.retry and not options.json:
+        parser.error("--retry needs --json")
     return options
 
 
@@ -198,7 +212,9 @@ def main() -> int:
     programs = find_programs(options)
     conformance_probe.prepare(options)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    results: dict[str, _Result] = {}
+    earlier = json.loads(options.json.read_text()) if options.retry and options.json.exists() else []
+    results: dict[str, _Result] = {result["file"]: result for result in earlier}
+    programs = [each for each in programs if results.get(each.name, {}).get("outcome") not in ("passed", "no kernel")]
     # A program that ran out of memory may have lost it to its neighbours, so it runs again with fewer.
     for limit in sorted({options.jobs, min(options.jobs, 3), 1}, reverse=True):
         with contextlib.closing(run_all(programs, limit, options)) as finished:
@@ -207,7 +223,7 @@ def main() -> int:
                 cause = result["cause"].partition("\n")[0][:160]
                 print(f"{result['outcome']:16}{result['file']} [{result['kernels']} kernels] {cause}", flush=True)
                 if options.json:
-                    options.json.write_text(json.dumps([results[name] for name in sorted(results)], indent=1) + "\n")
+                    write_results(options.json, results)
         programs = [program for program in programs if ran_out_of_memory(results[program.name])]
     counts = collections.Counter(result["outcome"] for result in results.values())
     print(f"{len(results)} programs: " + ", ".join(f"{counts[name]} {name}" for name in OUTCOMES))

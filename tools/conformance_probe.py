@@ -55,10 +55,9 @@ def classify(error: BaseException) -> str:
 class Recorder:
     """It is also the pytest plugin."""
 
-    def __init__(self, log: Path, ignores_checks: bool, sample: int | None) -> None:
+    def __init__(self, log: Path, options: argparse.Namespace) -> None:
         self._log = log
-        self._sample = sample
-        self._ignores_checks = ignores_checks
+        self._options = options
 
     def record(self, outcome: str, **details: object) -> None:
         with self._log.open("a") as file:
@@ -68,19 +67,23 @@ class Recorder:
         while isinstance(error, pytest.Collector.CollectError) and error.__cause__ is not None:
             error = error.__cause__
         outcome = classify(error)
-        if not (outcome == "wrong" and self._ignores_checks):
-            self.record(outcome, where=where, cause=f"{type(error).__name__}: {error}"[:2000])
+        if not (outcome == "wrong" and self._options.compile_only):
+            frames = [f"{frame.filename}:{frame.lineno}" for frame in traceback.extract_tb(error.__traceback__)[-4:]]
+            self.record(outcome, where=where, cause=f"{type(error).__name__}: {error}"[:4000], frames=frames)
+
+    def pytest_addoption(self, parser: Any) -> None:
+        parser.addoption("--sample", type=int, default=self._options.sample)
 
     @pytest.hookimpl(trylast=True)
-    def pytest_collection_modifyitems(self, items: list[Any]) -> None:
-        if self._sample is None:
+    def pytest_collection_modifyitems(self, config: Any, items: list[Any]) -> None:
+        if (sample := config.getoption("--sample")) is None:
             return
         cases = collections.defaultdict(list)
         for item in items:
-            cases[item.nodeid.partition("[")[0]].append(item)
+            cases[item.nodeid.partition("[")[0].partition("::")[2]].append(item)
         items.clear()
         for name, group in cases.items():
-            items += random.Random(name).sample(group, min(self._sample, len(group)))
+            items += random.Random(f"{name} {self._options.seed}").sample(group, min(sample, len(group)))
 
     def pytest_exception_interact(self, node: Any, call: Any) -> None:
         self.record_error(call.excinfo.value, node.name)
@@ -220,7 +223,7 @@ def run_script(program: Path, recorder: Recorder) -> int:
 
 def run(program: Path, arguments: tuple[str, ...], log: Path, options: argparse.Namespace) -> int:
     """The exit status. A failure that was recorded counts as 0."""
-    recorder = Recorder(log, ignores_checks=options.compile_only, sample=options.sample)
+    recorder = Recorder(log, options)
     watch_kernels(recorder, wants_cubins=options.cubin or options.compile_only)
     if options.compile_only:
         skip_launches()
