@@ -1,16 +1,28 @@
-"""The keys of `pass_configs`."""
+"""The keys of `pass_configs`, and the one transformation that programs apply for themselves."""
 
 import enum
-from typing import TypeVar
+import functools
+from collections.abc import Callable
+from typing import Any
 
-__all__ = ["PassConfigKey", "simplify_prim_func"]
+from tilewright.language import PrimFunc
 
-_Decorated = TypeVar("_Decorated")
+__all__ = ["PassConfigKey", "apply_simplify", "simplify_prim_func"]
 
 
-def simplify_prim_func(func: _Decorated) -> _Decorated:
-    """A decorator that changes nothing, because every program is simplified as it is compiled."""
-    return func
+def apply_simplify(stmt: PrimFunc, inline_let: bool = False) -> PrimFunc:
+    """The program without the tensor parameters that it never uses. All else is simplified when it is compiled."""
+    return stmt._without_unused_tensors()
+
+
+def simplify_prim_func(func: Callable[..., PrimFunc]) -> Callable[..., PrimFunc]:
+    """Pass what a factory returns through `apply_simplify`."""
+
+    @functools.wraps(func)
+    def factory(*arguments: Any, **keywords: Any) -> PrimFunc:
+        return apply_simplify(func(*arguments, **keywords))
+
+    return factory
 
 
 class PassConfigKey(str, enum.Enum):

@@ -160,6 +160,7 @@ void Builder::emit(Op op) {
   // A barrier directly in a parallel loop splits the loop when it closes.
   const bool splits_loop = is_barrier(op) && innermost().is(ops::parallel);
   if (op.info->scope == ir::Scope::team && is_inside(ops::parallel) && !splits_loop) {
+    postpone_refusal();
     throw error("`{}` is work for a whole team, and cannot stand inside T.Parallel", op.info->name)
         .hint("move it out of the loop, or write it element by element");
   }

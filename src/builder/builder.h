@@ -90,6 +90,10 @@ class Builder {
     return ir::CompileError(span_, pattern, values...);
   }
 
+  // The next error is one that TileLang finds only when it compiles, so a program that is never compiled may have it.
+  void postpone_refusal() { is_refusal_postponed_ = true; }
+  bool is_refusal_postponed() const { return is_refusal_postponed_; }
+
   // ---- The program and the open kernel ----
 
   ir::Program& program() { return program_; }
@@ -169,6 +173,7 @@ class Builder {
   int64_t scope_count_ = 0;
   int64_t statement_count_ = 0;
   int optional_depth_ = 0;
+  bool is_refusal_postponed_ = false;
   ir::Span span_;
   std::vector<std::string> names_;
   size_t names_taken_ = 0;

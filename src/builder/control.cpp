@@ -21,6 +21,7 @@ Expr open_loop(Builder& builder, std::string name, const Expr& extent, std::stri
     throw builder.error("the number of stages must be from 0 to {}, but it is {}", limits::stages, stages);
   }
   if (stages > 0 && builder.is_inside(ops::parallel)) {
+    builder.postpone_refusal();
     throw builder.error("a pipelined loop cannot stand inside T.Parallel").hint("use T.serial");
   }
   const auto trips = ir::as_integer(extent);
@@ -209,6 +210,7 @@ void for_each_index(Builder& builder, const Exprs& extents, std::string_view kin
 void in_parallel(Builder& builder, const Exprs& extents, const std::optional<Layout>& layout,
                  FunctionRef<void(const Exprs&)> body) {
   if (builder.is_inside(ops::parallel)) {
+    builder.postpone_refusal();
     throw builder.error("an operation on a whole tile cannot stand inside T.Parallel")
         .hint("move it out of the loop, or write it element by element");
   }

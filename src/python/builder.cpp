@@ -24,6 +24,8 @@ void bind_builder(nb::module_& module) {
              ir::CompileError error = self.error("{}", message);
              throw hint.empty() ? error : error.hint("{}", hint);
            })
+      .def("postpone_refusal", &Builder::postpone_refusal)
+      .def("is_refusal_postponed", &Builder::is_refusal_postponed)
       .def("is_in_kernel", &Builder::is_in_kernel)
       .def("scope", &Builder::scope)
       .def("is_open", &Builder::is_open)

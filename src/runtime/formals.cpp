@@ -97,6 +97,37 @@ std::vector<Formal> formals_of(const ir::Program& program) {
   return formals;
 }
 
+ir::Program without_unused_tensors(ir::Program program) {
+  const std::vector<Formal> formals = formals_of(program);
+  const auto gives = [](const Formal& formal, size_t symbol) {
+    const auto is_it = [&](const Formula& size) { return size.symbols == std::vector{symbol}; };
+    return formal.is_used && !formal.is_allocated() && std::ranges::any_of(formal.shape, is_it);
+  };
+  const auto is_needed = [&](const Formula& size) {
+    return std::ranges::any_of(size.symbols, [&](size_t symbol) {
+      return formals[symbol].is_used &&
+             std::ranges::none_of(formals, [&](const Formal& other) { return gives(other, symbol); });
+    });
+  };
+  const auto is_annotated = [&](const ir::Buffer& tensor) {
+    return std::ranges::any_of(program.kernels, [&](const ir::Kernel& kernel) {
+      return ir::any_op(kernel.body, [&](const ir::Op& op) {
+        return !op.regions.empty() && ir::storage_of(op.regions[0].buffer) == tensor;
+      });
+    });
+  };
+  for (size_t slot = formals.size(); slot-- > 0;) {
+    const Formal& formal = formals[slot];
+    if (!formal.is_tensor() || formal.is_used || is_annotated(formal.parameter.buffer) ||
+        std::ranges::any_of(formal.shape, is_needed) || std::ranges::any_of(formal.strides, is_needed)) {
+      continue;
+    }
+    program.parameters.erase(program.parameters.begin() + static_cast<ptrdiff_t>(slot));
+    for (size_t& result : program.results) result -= result > slot ? 1 : 0;
+  }
+  return program;
+}
+
 bool is_affine(const ir::Expr& value, const ir::Expr& symbol) {
   if (value.is(ir::ExprKind::variable) || !ir::uses(value, symbol)) return true;
   const auto is_affine_operand = [&](const ir::Expr& operand) { return is_affine(operand, symbol); };

@@ -31,6 +31,9 @@ Formula formula_of(const ir::Expr& value, const ir::Program& program);
 // One per parameter. Throws a CompileError for a shape that the host could not work out.
 std::vector<Formal> formals_of(const ir::Program& program);
 
+// Without the tensor arguments that nothing names. One whose shape may be the only source of a size stays.
+ir::Program without_unused_tensors(ir::Program program);
+
 // Whether `value` is `a * symbol + b`, so that two samples of it give its inverse.
 bool is_affine(const ir::Expr& value, const ir::Expr& symbol);
 

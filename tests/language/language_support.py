@@ -41,7 +41,7 @@ def refused(message):
 
     def check(body):
         with pytest.raises(tilewright.CompileError, match=re.escape(message)) as caught:
-            program(body)
+            program(body).script()
         assert "# here" in str(caught.value).splitlines()[2]
 
     return check

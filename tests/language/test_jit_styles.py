@@ -220,3 +220,25 @@ def test_a_list_that_changes_between_calls_gets_a_new_kernel():
     values[0] = 2
     assert filler(values) is not first
     assert filler([1]) is first
+
+
+def test_kernel_for_other_hardware_is_refused_only_when_compiled():
+    @T.prim_func
+    def main():
+        with T.Kernel(1):
+            T.alloc_tmem((128, 128), T.float32)
+
+    with pytest.raises(tilewright.CompileError, match="needs a Blackwell GPU"):
+        tilewright.compile(main)
+
+
+def test_simplifying_drops_unused_tensors_unless_they_give_a_size():
+    m, n = T.dynamic("m, n")
+
+    @T.prim_func
+    def main(bias: T.Tensor((m,)), like: T.Tensor((n,)), x: T.Tensor((m,)), y: T.Tensor((m,))):
+        with T.Kernel(m, threads=1) as i:
+            y[i] = x[i] + n
+
+    kernel = tilewright.compile(tilewright.transform.apply_simplify(main), out_idx=-1)
+    assert kernel(np.zeros(5, np.float32), np.ones(2, np.float32)).tolist() == [6, 6]

@@ -54,7 +54,7 @@ _MOVED = {
     "tilelang.rocm.target.target_is_hip": "utils.target.target_is_hip",
     "tilelang.tileop.base": "language",
     "tilelang.transform.pass_config": "transform",
-    "tilelang.transform.simplify.apply_simplify": "transform.simplify_prim_func",
+    "tilelang.transform.simplify.apply_simplify": "transform.apply_simplify",
     "tilelang.transform.simplify.simplify_prim_func": "transform.simplify_prim_func",
     "tvm": "tvm",
     "tvm.testing": "testing",

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import NoReturn
+
 from tilewright import _core
 from tilewright.language._buffers import Buffer
 from tilewright.language._values import Var
@@ -32,6 +34,11 @@ class PrimFunc:
     def with_attr(self, key: str, value: object) -> PrimFunc:
         return PrimFunc(self._program, {**self.attrs, key: value}, self._parameters)
 
+    def _without_unused_tensors(self) -> PrimFunc:
+        program = self._program.without_unused_tensors()
+        kept = {key: value for key, value in self._parameters.items() if key.name in program.parameter_names}
+        return PrimFunc(program, self.attrs, kept)
+
     def script(self, **options: object) -> str:
         """The program as text."""
         return str(self._program)
@@ -44,3 +51,13 @@ class PrimFunc:
 
     def __class_getitem__(cls, item: object) -> type[PrimFunc]:
         return cls
+
+
+class RefusedPrimFunc(PrimFunc):
+    """Raises its error when it is used, so that a module can also define kernels for other hardware."""
+
+    def __init__(self, error: _core.CompileError) -> None:
+        self._error = error
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(name) if name.startswith("__") else self._error

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import NoReturn
 
-from tilewright.language._context import fail
+from tilewright.language._context import builder, fail
 
 # A pattern for the names, why they are refused, and what to do.
 _GROUPS = (
@@ -43,6 +43,7 @@ class Refused:
         self._message = f"{name} {reason}, and is not supported", hint
 
     def __call__(self, *arguments: object, **keywords: object) -> NoReturn:
+        builder().postpone_refusal()
         fail(*self._message)
 
     def __getattr__(self, name: str) -> Refused:

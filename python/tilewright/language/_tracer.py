@@ -13,7 +13,7 @@ from tilewright import _core
 from tilewright.language import _types
 from tilewright.language._buffers import Buffer, Ref
 from tilewright.language._context import Position, Trace, current_trace, fail, tracing
-from tilewright.language._prim_func import PrimFunc
+from tilewright.language._prim_func import PrimFunc, RefusedPrimFunc
 from tilewright.language._rewriter import FRAME, Rewritten, parameters_of, rewrite
 from tilewright.language._source import Source, Surroundings, source_of
 from tilewright.language._staging import Frame
@@ -164,7 +164,13 @@ def prim_func(func: Callable[..., Any] | None = None, *, private: bool = False) 
     if func is None:
         return prim_func
     staged = Staged(func)
-    return staged.trace_program(Trace(staged.function.__name__, staged.span()), {}, {})
+    trace = Trace(staged.function.__name__, staged.span())
+    try:
+        return staged.trace_program(trace, {}, {})
+    except _core.CompileError as error:
+        if not trace.builder.is_refusal_postponed():
+            raise
+        return RefusedPrimFunc(error)
 
 
 class Macro:

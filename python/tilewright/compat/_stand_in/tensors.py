@@ -137,6 +137,8 @@ _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
 _PRODUCTS = {
     *(getattr(owner, name) for owner in (torch, Tensor) for name in ("matmul", "mm", "bmm", "addmm", "baddbmm", "mv")),
     Tensor.__matmul__,
+    Tensor.prod,
+    torch.prod,
     torch.einsum,
     functional.linear,
     functional.conv1d,
@@ -157,7 +159,7 @@ def _in_float32(func: Callable[..., Any], narrow: Any, *arguments: Any, **keywor
 
 def _widened(func: Callable[..., Any], inputs: Sequence[Any], keywords: _Keywords) -> Callable[..., Any]:
     dtypes = {tensor.dtype for tensor in inputs if tensor.is_floating_point()}
-    if dtypes in ({torch.float16}, {torch.bfloat16}) and not {"out", "out_dtype"} & keywords.keys():
+    if dtypes in ({torch.float16}, {torch.bfloat16}) and not {"out", "out_dtype", "dtype"} & keywords.keys():
         return functools.partial(_in_float32, func, dtypes.pop())
     return func
 
