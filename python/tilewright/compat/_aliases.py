@@ -21,13 +21,18 @@ _TILELANG_VERSION = "0.1.15"
 # Those of the language's modules whose own name is not also a name of the language.
 _LANGUAGE_PARTS = """annotations atomic builtin common copy_op customize eager eager.builder fill_op gemm_op kernel
 logical loop math_intrinsics proxy reduce_op scan_op symbolics tile_schedule utils"""
+_REFERENCE_PARTS = "cast_e5m6 engram mhc moe norm per_channel_cast_fused rope swiglu topk"
+_MHC_PARTS = """expand head_compute_mix multilayer_recompute norm_fn post pre_apply_mix pre_big_fuse pre_split_mixes
+sinkhorn"""
 
 # `tilelang.x.y` is `tilewright.x.y`, unless it or a module above it is here. TileLang has many paths to one name.
 _MOVED = {
     "tile_kernels": "ops",
     "tile_kernels.quant.common": "ops.quant",
     "tile_kernels.quant.types": "ops.quant",
-    **{f"tile_kernels.torch.{name}": "ops.torch" for name in ("moe", "norm", "rope", "swiglu", "topk")},
+    **{f"tile_kernels.torch.{name}": "ops.torch" for name in _REFERENCE_PARTS.split()},
+    **{f"tile_kernels.modeling.mhc.ops.{name}": "ops.modeling.mhc.ops" for name in _MHC_PARTS.split()},
+    "tile_kernels.modeling.engram.engram_gate": "ops.modeling.engram",
     "tilelang": "",
     "tilelang.autotuner.capture": "autotuner",
     "tilelang.autotuner.param": "autotuner",

@@ -7,18 +7,19 @@ from typing import Any, TypeVar, cast
 
 import torch
 
+Test = Callable[[tuple[Any, ...], dict[str, Any]], object]
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
-def also_takes(earlier: Callable[..., Any], when: Callable[..., object]) -> Callable[[_Function], _Function]:
-    """A call goes to `earlier` if it has a keyword that only that takes, or if `when(*arguments)` holds."""
+def also_takes(earlier: Callable[..., Any], when: Test) -> Callable[[_Function], _Function]:
+    """A call goes to `earlier` if it has a keyword that only that takes, or if `when(arguments, keywords)` holds."""
 
     def decorate(current: _Function) -> _Function:
         keywords = inspect.signature(earlier).parameters.keys() - inspect.signature(current).parameters.keys()
 
         @functools.wraps(current)
         def choose(*arguments: Any, **named: Any) -> Any:
-            is_earlier = when(*arguments) or any(name in keywords for name in named)
+            is_earlier = when(arguments, named) or not keywords.isdisjoint(named)
             return (earlier if is_earlier else current)(*arguments, **named)
 
         return cast(_Function, choose)
@@ -26,5 +27,17 @@ def also_takes(earlier: Callable[..., Any], when: Callable[..., object]) -> Call
     return decorate
 
 
-def tensor_at(position: int) -> Callable[..., bool]:
-    return lambda *arguments: len(arguments) > position and isinstance(arguments[position], torch.Tensor)
+def tensor_at(position: int) -> Test:
+    return lambda arguments, _: len(arguments) > position and isinstance(arguments[position], torch.Tensor)
+
+
+def has_weights_by_token(position: int) -> Test:
+    """Before 2.0, SwiGLU took `topk_weights` as a matrix, and a tensor in the place of `routed_scaling_factor`."""
+
+    def test(arguments: tuple[Any, ...], named: dict[str, Any]) -> bool:
+        weights, after, *_ = *arguments[position : position + 2], None, None
+        weights = named.get("topk_weights", weights)
+        is_matrix = isinstance(weights, torch.Tensor) and weights.dim() == 2
+        return is_matrix or isinstance(after, torch.Tensor) or (weights is None and after is not None)
+
+    return test

@@ -17,7 +17,11 @@ __all__ = [
 ]  # fmt: skip
 
 # With e4m3 scales, the floor is what gives the smallest e4m3 number as a scale.
-_FLOORS = {("e4m3", False): 1e-4, ("e2m1", False): 6 * 2.0**-126, ("e4m3", True): 448 / 512, ("e2m1", True): 6 / 512}
+_FLOORS = {
+    ("e4m3", False): 1e-4, ("e2m1", False): 6 * 2.0**-126, ("e5m6", False): 1e-4,
+    ("e4m3", True): 448 / 512, ("e2m1", True): 6 / 512, ("e5m6", True): 65024 / 512,
+}  # fmt: skip
+_FORMATS = ("e4m3", "e2m1", "e5m6")
 
 
 @dataclasses.dataclass
@@ -108,12 +112,12 @@ def set_token_alignment(token_alignment: int) -> None:
 
 def get_amax_clamp_for_quant(fmt: str, use_e4m3_sf: bool) -> float:
     """The least that a group's largest magnitude is taken to be."""
-    check_choice("fmt", fmt, ("e4m3", "e2m1"))
+    check_choice("fmt", fmt, _FORMATS)
     return _settings.floors[fmt, bool(use_e4m3_sf)]
 
 
 def set_amax_clamp_for_quant(fmt: str, use_e4m3_sf: bool, clamp_min_value: float) -> None:
-    check_choice("fmt", fmt, ("e4m3", "e2m1"))
+    check_choice("fmt", fmt, _FORMATS)
     floor = check_number("clamp_min_value", clamp_min_value)
     require(floor >= 0, f"`clamp_min_value` must not be negative, but it is {floor}")
     _settings.floors[fmt, bool(use_e4m3_sf)] = floor

@@ -8,6 +8,7 @@ import tilewright.language as T
 from tilewright.ops._checks import check_choice
 from tilewright.ops._launch import kernel_factory, strided
 from tilewright.ops._tiling import tile_matrix
+from tilewright.ops.quant._e5m6 import cast_back_from_e5m6
 from tilewright.ops.quant._scaling import QuantTensor, Scaling, check_block, read_quantized, row_groups
 from tilewright.ops.quant._tile_scales import scale_at
 from tilewright.ops.utils import str_to_dtype
@@ -43,8 +44,11 @@ def cast_back(
 ) -> torch.Tensor:
     """Each value times its block's scale, in float32, and then rounded to "bf16", "fp16" or "fp32"."""
     check_choice("fmt", fmt, PLAIN_FORMATS)
-    check_choice("x_special_fmt", x_special_fmt, (None,))
-    data, scales, scaling, tokens, hidden = read_quantized("x", x, check_block("x_block_size", x_block_size))
+    check_choice("x_special_fmt", x_special_fmt, (None, "e5m6"))
+    block = check_block("x_block_size", x_block_size)
+    if x_special_fmt:
+        return cast_back_from_e5m6(x, str_to_dtype(fmt), block)
+    data, scales, scaling, tokens, hidden = read_quantized("x", x, block)
     out = data.new_empty((tokens, hidden), dtype=str_to_dtype(fmt))
     _kernel(hidden, scaling, out.dtype)(data, scales, out)
     return out

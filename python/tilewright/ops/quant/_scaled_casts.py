@@ -7,6 +7,7 @@ is the format's largest value. docs/operators.md describes the flags, which choo
 import torch
 
 from tilewright.ops._checks import check_choice, check_pair, require
+from tilewright.ops.quant._e5m6 import cast_to_e5m6
 from tilewright.ops.quant._quantize import Task, quantize
 from tilewright.ops.quant._scaling import QuantTensor, check_block, column_groups, output_scaling, row_groups
 
@@ -24,9 +25,12 @@ def per_token_cast(
     out: QuantTensor | None = None,
 ) -> QuantTensor:
     """One scale for each `num_per_channels` of a row. `x` may be quantised already, in blocks of `x_block_size`."""
-    scaling = output_scaling(
-        fmt, row_groups(num_per_channels), use_tma_aligned_col_major_sf, round_sf, use_packed_ue8m0, use_e4m3_sf
-    )
+    flags = use_tma_aligned_col_major_sf, round_sf, use_packed_ue8m0, use_e4m3_sf
+    scaling = output_scaling(fmt, row_groups(num_per_channels), *flags, ("e4m3", "e2m1", "e5m6"))
+    if fmt == "e5m6":
+        is_plain = x_block_size is None and out is None and not stochastic_cast
+        require(is_plain, "e5m6 takes none of `x_block_size`, `stochastic_cast` and `out`")
+        return cast_to_e5m6(x, scaling)
     data, scales = (None, None) if out is None else check_pair("out", out)
     task = Task.STOCHASTIC_CAST if stochastic_cast else Task.CAST
     return quantize(x, scaling, task, x_block_size=x_block_size, out=data, sf=scales)

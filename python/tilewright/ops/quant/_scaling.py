@@ -32,7 +32,7 @@ class Scaling(NamedTuple):
 
     @property
     def largest(self) -> float:
-        return 448.0 if self.fmt == "e4m3" else 6.0
+        return {"e4m3": 448.0, "e2m1": 6.0, "e5m6": 65024.0}[self.fmt]
 
     @property
     def floor(self) -> float:
@@ -118,8 +118,9 @@ def output_scaling(
     round_sf: bool = False,
     use_packed_ue8m0: bool = False,
     use_e4m3_sf: bool = False,
+    formats: tuple[str, ...] = ("e4m3", "e2m1"),
 ) -> Scaling:
-    check_choice("fmt", fmt, ("e4m3", "e2m1"))
+    check_choice("fmt", fmt, formats)
     require(round_sf or not use_packed_ue8m0, "`use_packed_ue8m0` keeps only exponents, so it needs `round_sf`")
     require(not (round_sf and use_e4m3_sf), "`round_sf` and `use_e4m3_sf` cannot both be set")
     if block[0] * block[1] > _LARGEST_BLOCK:
@@ -138,14 +139,20 @@ class Quantized(NamedTuple):
     hidden: int
 
 
+def read_scales(name: str, scales: torch.Tensor, fmt: str, block: tuple[int, int], *shape: int) -> Scaling:
+    check_tensor(name, scales, (2,), (torch.float32, torch.float8_e4m3fn, PACKED))
+    scaling = Scaling(fmt, block, scales.dtype, bool(scales.stride(1) != 1 and scales.stride(0) == 1))
+    scaling.check_scales(name, scales, *shape)
+    return scaling
+
+
 def read_quantized(name: str, pair: QuantTensor, block: tuple[int, int]) -> Quantized:
     """The format and the layout of the scales are read from the tensors."""
     data, scales = check_pair(name, pair)
     tokens, width = check_tensor(f"{name}[0]", data, (2,), tuple(_FORMATS))
-    check_tensor(f"{name}[1]", scales, (2,), (torch.float32, torch.float8_e4m3fn, PACKED))
-    scaling = Scaling(_FORMATS[data.dtype], block, scales.dtype, scales.stride(1) != 1 and scales.stride(0) == 1)
-    hidden = width * 8 // scaling.dtype.bits
-    scaling.check_scales(f"{name}[1]", scales, tokens, hidden)
+    fmt = _FORMATS[data.dtype]
+    hidden = width if fmt == "e4m3" else 2 * width
+    scaling = read_scales(f"{name}[1]", scales, fmt, block, tokens, hidden)
     return Quantized(data, scaling.argument(scales), scaling, tokens, hidden)
 
 

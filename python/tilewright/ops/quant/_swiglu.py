@@ -6,7 +6,7 @@ import torch
 
 import tilewright.language as T
 from tilewright.ops import config
-from tilewright.ops._checks import check_number, check_tensor, require
+from tilewright.ops._checks import by_token, check_number, check_tensor, require
 
 
 class Options(NamedTuple):
@@ -14,17 +14,36 @@ class Options(NamedTuple):
     alignment: int
     is_weighted: bool
     is_clamped: bool
+    is_gathered: bool  # Rows find their weights through `pos_to_token_topk`.
 
 
 def read_options(
-    psum: torch.Tensor | None, weights: torch.Tensor | None, factor: float | None, limit: float | None
+    psum: torch.Tensor | None,
+    weights: torch.Tensor | None,
+    factor: float | None,
+    limit: float | None,
+    slots: torch.Tensor | None = None,
 ) -> tuple[Options, tuple[object, ...]]:
     """The part that chooses a kernel, and the part that is passed to it."""
     require(factor is None or weights is not None, "`routed_scaling_factor` needs `topk_weights`")
     experts = 0 if psum is None else check_tensor("psum_num_tokens_per_expert", psum, (1,))[0]
-    options = Options(experts, config.get_token_alignment() if experts else 1, weights is not None, limit is not None)
+    alignment = config.get_token_alignment() if experts else 1
+    options = Options(experts, alignment, weights is not None, limit is not None, slots is not None)
     numbers = check_number("routed_scaling_factor", factor, 1.0), check_number("clamp_value", limit, 0.0)
-    return options, (psum, weights, *numbers)
+    return options, (psum, weights, slots, *numbers)
+
+
+def flatten_weights(name: str, weights: torch.Tensor) -> torch.Tensor:
+    return by_token(name, weights, check_tensor(name, weights, (2,)))
+
+
+def declare_weights(options: Options, tokens: Any) -> Any:
+    return T.Tensor((T.dynamic("slots") if options.is_gathered else tokens,), T.float32)
+
+
+def slot_of(row: Any, pos_to_token_topk: Any, options: Options) -> Any:
+    """Where a row's weight is. A row of padding has -1, where a load gives zero and a store does nothing."""
+    return pos_to_token_topk[row] if options.is_gathered else row
 
 
 def split_width(width: int) -> int:

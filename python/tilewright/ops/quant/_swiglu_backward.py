@@ -5,9 +5,10 @@ from typing import Any
 import torch
 
 import tilewright.language as T
-from tilewright.ops._checks import FLOATS, check_choice, check_tensor, require
+from tilewright.ops._checks import FLOATS, check_choice, check_pair, check_tensor, require
 from tilewright.ops._launch import kernel_factory, strided
 from tilewright.ops._tiling import tile_matrix
+from tilewright.ops._versions import also_takes, tensor_at
 from tilewright.ops.quant._cast_back import PLAIN_FORMATS
 from tilewright.ops.quant._scaling import (
     UNUSED,
@@ -18,7 +19,17 @@ from tilewright.ops.quant._scaling import (
     read_quantized,
     row_groups,
 )
-from tilewright.ops.quant._swiglu import Options, clamp, find_owned_rows, load_halves, read_options, split_width
+from tilewright.ops.quant._swiglu import (
+    Options,
+    clamp,
+    declare_weights,
+    find_owned_rows,
+    flatten_weights,
+    load_halves,
+    read_options,
+    slot_of,
+    split_width,
+)
 from tilewright.ops.quant._tile_scales import scale_at, store_quantized
 from tilewright.ops.utils import str_to_dtype
 
@@ -34,6 +45,7 @@ def _kernel(
     tiling = tile_matrix(hidden, scaling.block, 2048, may_overhang=False)
     # A weight's gradient is a sum along its row, so one block then visits the whole row.
     visits = tiling.across if options.is_weighted else 1
+    Weights = declare_weights(options, tokens)
 
     @T.prim_func
     def swiglu_backward(
@@ -44,10 +56,11 @@ def _kernel(
         out: T.Tensor((tokens, 2 * hidden), scaling.dtype),
         sf: scaling.declare("sf", tokens, 2 * hidden),
         floor: T.float32,
-        weight_grad: T.Tensor((tokens,), T.float32),
+        weight_grad: Weights,
         activation: T.Tensor((tokens, hidden), out_dtype),
         psum_num_tokens_per_expert: T.Tensor((options.experts,), T.int32),
-        topk_weights: T.Tensor((tokens,), T.float32),
+        topk_weights: Weights,
+        pos_to_token_topk: T.Tensor((tokens,), T.int32),
         routed_scaling_factor: T.float32,
         clamp_value: T.float32,
     ) -> None:
@@ -60,7 +73,8 @@ def _kernel(
                 owned = find_owned_rows(psum_num_tokens_per_expert, options, top, tiling.rows, tokens)
                 weights = T.alloc_fragment((tiling.rows,), T.float32)
                 for i in T.Parallel(tiling.rows):
-                    weights[i] = T.Select(owned[i], topk_weights[top + i] * routed_scaling_factor, 0.0)
+                    weight = topk_weights[slot_of(top + i, pos_to_token_topk, options)]
+                    weights[i] = T.Select(owned[i], weight * routed_scaling_factor, 0.0)
                 T.clear(products)
 
             for visit in T.serial(visits):
@@ -96,7 +110,9 @@ def _kernel(
                 sums = T.alloc_fragment((tiling.rows,), T.float32)
                 T.reduce_sum(products, sums, dim=1)
                 for i in T.Parallel(tiling.rows):
-                    weight_grad[top + i] = T.Select(owned[i], sums[i], 0.0) * routed_scaling_factor
+                    if top + i < tokens:
+                        slot = slot_of(top + i, pos_to_token_topk, options)
+                        weight_grad[slot] = T.Select(owned[i], sums[i], 0.0) * routed_scaling_factor
 
     return swiglu_backward
 
@@ -114,6 +130,8 @@ def _backward(
         None if scaling is UNUSED else (scaling.new_data(data, tokens, width), scaling.new_scales(data, tokens, width))
     )
     weight_grad = data.new_empty((tokens,), dtype=torch.float32) if options.is_weighted else None
+    if options.is_gathered:
+        weight_grad = torch.zeros_like(optional[1])  # A slot with no expert has no row.
     activation = x_grad.new_empty((tokens, hidden)) if recomputes else None
     out, scales = pair or (None, None)
     kernel = _kernel(hidden, (data.dtype, gradient.dtype, dtype), source, scaling, options, bool(recomputes))
@@ -146,6 +164,29 @@ def swiglu_backward(
     return _backward(source, act_x_grad, str_to_dtype(fmt), UNUSED, do_recompute, *optional)
 
 
+def _cast_with_weights_by_token(
+    x: QuantTensor,
+    grad_out: torch.Tensor,
+    weight: torch.Tensor,
+    pos_to_token_topk: torch.Tensor,
+    token_topk_to_pos: torch.Tensor,
+    num_per_channels: int,
+    round_sf: bool = False,
+    swiglu_clamp_value: float | None = None,
+) -> tuple[Any, ...]:
+    """`token_topk_to_pos` says nothing that `pos_to_token_topk` does not."""
+    check_tensor("pos_to_token_topk", pos_to_token_topk)
+    scaling = output_scaling("e4m3", row_groups(num_per_channels), round_sf=round_sf)
+    data, scales = check_pair("x", x)
+    source = read_quantized(
+        "x", (data.flatten(0, 1) if len(check_tensor("x[0]", data)) == 3 else data, scales), scaling.block
+    )
+    optional = None, flatten_weights("weight", weight), None, swiglu_clamp_value, pos_to_token_topk
+    x_grad, pair, weight_grad, activation = _backward(source, grad_out, torch.bfloat16, scaling, True, *optional)
+    return activation, pair, x_grad, weight_grad.view(weight.shape)
+
+
+@also_takes(_cast_with_weights_by_token, when=tensor_at(2))
 def swiglu_backward_and_per_token_cast(
     x: QuantTensor,
     act_x_grad: torch.Tensor,

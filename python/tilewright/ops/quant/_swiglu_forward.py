@@ -5,13 +5,24 @@ from typing import Any
 import torch
 
 import tilewright.language as T
-from tilewright.ops._checks import FLOATS, check_choice, check_number, check_tensor, require
+from tilewright.ops._checks import FLOATS, check_choice, check_number, check_tensor, check_together, require
 from tilewright.ops._launch import kernel_factory, strided
 from tilewright.ops._tiling import tile_matrix
+from tilewright.ops._versions import also_takes, has_weights_by_token
 from tilewright.ops.quant._cast_back import PLAIN_FORMATS
 from tilewright.ops.quant._quantize import alloc_for_transposing, tile_for_transposing
 from tilewright.ops.quant._scaling import UNUSED, QuantTensor, Scaling, column_groups, output_scaling, row_groups
-from tilewright.ops.quant._swiglu import Options, activate, find_owned_rows, load_halves, read_options, split_width
+from tilewright.ops.quant._swiglu import (
+    Options,
+    activate,
+    declare_weights,
+    find_owned_rows,
+    flatten_weights,
+    load_halves,
+    read_options,
+    slot_of,
+    split_width,
+)
 from tilewright.ops.quant._tile_scales import store_quantized
 from tilewright.ops.utils import str_to_dtype
 
@@ -28,13 +39,13 @@ def _count_clamped(gate: Any, up: Any, owned: Any, limit: Any, width: Any, count
                 T.reducer_update(partial[kind], T.int32(holds))
     T.finalize_reducer(partial, totals)
     for kind in T.Parallel(4):
-        if totals[kind] != 0:
+        if kind < counts.shape[0] and totals[kind] != 0:
             T.atomic_add(counts[kind], T.int64(totals[kind]))
 
 
 @kernel_factory
 def _kernel(
-    hidden: int, dtype: torch.dtype, out_dtype: torch.dtype, scaling: Scaling, options: Options, counts: bool
+    hidden: int, dtype: torch.dtype, out_dtype: torch.dtype, scaling: Scaling, options: Options, counts: int
 ) -> Any:
     tokens = T.dynamic("tokens")
     tiling = tile_matrix(hidden, scaling.block, 4096 if counts else 2048)
@@ -45,9 +56,10 @@ def _kernel(
         out: T.Tensor((tokens, hidden), T.dtype(out_dtype) if scaling is UNUSED else scaling.dtype),
         sf: scaling.declare("sf", tokens, hidden),
         floor: T.float32,
-        clamped_count: T.Tensor((4,), T.int64),
+        clamped_count: T.Tensor((counts,), T.int64),
         psum_num_tokens_per_expert: T.Tensor((options.experts,), T.int32),
-        topk_weights: T.Tensor((tokens,), T.float32),
+        topk_weights: declare_weights(options, tokens),
+        pos_to_token_topk: T.Tensor((tokens,), T.int32),
         routed_scaling_factor: T.float32,
         clamp_value: T.float32,
     ) -> None:
@@ -59,9 +71,11 @@ def _kernel(
                 tile = T.alloc_fragment(tiling.shape, T.float32)
                 for i, j in T.Parallel(*tiling.shape):
                     value = activate(gate[i, j], up[i, j], clamp_value if options.is_clamped else None)
-                    tile[i, j] = (
-                        value * (topk_weights[top + i] * routed_scaling_factor) if options.is_weighted else value
-                    )
+                    if options.is_weighted:
+                        weight = topk_weights[slot_of(top + i, pos_to_token_topk, options)]
+                        tile[i, j] = value * (weight * routed_scaling_factor)
+                    else:
+                        tile[i, j] = value
                 if scaling is UNUSED:
                     T.copy(tile, out[top, left])
                 else:
@@ -76,7 +90,13 @@ def _kernel(
 
 
 def _forward(
-    x: torch.Tensor, fmt: str, scaling: Scaling, clamped_count: torch.Tensor | None, *optional: Any
+    x: torch.Tensor,
+    fmt: str,
+    scaling: Scaling,
+    clamped_count: torch.Tensor | None,
+    *optional: Any,
+    kinds: int = 4,
+    floor: float | None = None,
 ) -> QuantTensor:
     tokens, width = check_tensor("x", x, (2,), FLOATS)
     hidden = split_width(width)
@@ -86,8 +106,8 @@ def _forward(
         out, scales = x.new_empty((tokens, hidden), dtype=str_to_dtype(fmt)), None
     else:
         out, scales = scaling.new_data(x, tokens, hidden), scaling.new_scales(x, tokens, hidden)
-    kernel = _kernel(hidden, x.dtype, out.dtype, scaling, options, clamped_count is not None)
-    kernel(x, out, scaling.argument(scales), scaling.floor, clamped_count, *values)
+    kernel = _kernel(hidden, x.dtype, out.dtype, scaling, options, 0 if clamped_count is None else kinds)
+    kernel(x, out, scaling.argument(scales), check_number("sf_clamp_min", floor, scaling.floor), clamped_count, *values)
     return out, scales
 
 
@@ -116,6 +136,30 @@ def swiglu_forward(
     return _forward(x, fmt, UNUSED, clamped_count, *optional)[0]
 
 
+def _cast_with_weights_by_token(
+    x: torch.Tensor,
+    fmt: str,
+    num_per_channels: int,
+    pos_to_token_topk: torch.Tensor | None = None,
+    topk_weights: torch.Tensor | None = None,
+    pos_to_expert: torch.Tensor | None = None,
+    use_tma_aligned_col_major_sf: bool = False,
+    round_sf: bool = False,
+    use_packed_ue8m0: bool = False,
+    swiglu_clamp_value: float | None = None,
+    clamped_count: torch.Tensor | None = None,
+    sf_clamp_min: float | None = None,
+) -> QuantTensor:
+    """`pos_to_expert` only says which rows of the result are unspecified."""
+    check_together(pos_to_token_topk=pos_to_token_topk, topk_weights=topk_weights)
+    group = row_groups(num_per_channels or check_tensor("x", x, (2,))[1] // 2)
+    scaling = output_scaling(fmt, group, use_tma_aligned_col_major_sf, round_sf, use_packed_ue8m0)
+    weights = None if topk_weights is None else flatten_weights("topk_weights", topk_weights)
+    optional = None, weights, None, swiglu_clamp_value, pos_to_token_topk
+    return _forward(x, fmt, scaling, clamped_count, *optional, kinds=3, floor=sf_clamp_min)
+
+
+@also_takes(_cast_with_weights_by_token, when=has_weights_by_token(4))
 def swiglu_forward_and_per_token_cast(
     x: torch.Tensor,
     fmt: str,

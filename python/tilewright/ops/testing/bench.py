@@ -5,13 +5,16 @@ from typing import Any
 
 from tilewright.ops.utils import dtype_to_str
 
-__all__ = ["dtype_to_str", "get_cast_params", "make_param_id"]
+__all__ = ["dtype_to_str", "get_cast_params", "make_param_id", "make_param_key"]
 
 
 def make_param_id(params: Mapping[str, Any]) -> str:
     """As in "hidden=128,dtype=bfloat16". Parameters that are None are left out."""
     shown = (f"{name}={value}" for name, value in params.items() if value is not None)
     return ",".join(shown).replace("torch.", "").replace(" ", "")
+
+
+make_param_key = make_param_id
 
 
 def get_cast_params(params: Mapping[str, Any]) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from tilewright.ops.utils import align as _align
 __all__ = [
     "get_test_level", "generate_samples", "generate_num_tokens", "generate_hidden_sizes", "generate_cast_config",
     "generate_num_sms", "generate_moe_params", "generate_topk_idx", "generate_psum_layout", "generate_rand_float",
+    "generate_e5m6_inputs",
 ]  # fmt: skip
 
 
@@ -33,7 +34,11 @@ def generate_samples(level: int, **dimensions: Iterable[Any]) -> Iterator[dict[s
         yield dict(zip(dimensions, values, strict=True))
 
 
-def generate_num_tokens(level: int = 1, alignment: int = 1, backward_only: bool = False) -> list[int]:
+def generate_num_tokens(
+    level: int = 1, alignment: int = 1, backward_only: bool = False, *, is_benchmark: bool = False
+) -> list[int]:
+    """Before 2.0 there was no level, and the first argument was the alignment."""
+    level, alignment = (1, level) if level > 2 else (level, alignment)
     counts = [0, 1, 512, 8001] if level >= 2 else [8001] if backward_only and level == 0 else [512, 8001]
     return [_align(count, alignment) for count in counts]
 
@@ -53,8 +58,9 @@ def generate_num_sms(level: int = 1) -> list[int]:
     return [1, max(1, whole - 19), whole][2 - level :]
 
 
-def generate_moe_params(level: int = 1) -> Iterator[dict[str, int]]:
-    """`num_experts` counts those of one rank."""
+def generate_moe_params(level: int = 1, *, is_benchmark: bool = False) -> Iterator[dict[str, int]]:
+    """`num_experts` counts those of one rank. Before 2.0 the argument was `is_benchmark`, which changes nothing."""
+    level = 1 if isinstance(level, bool) else level
     cases = [(4001, 6, 256, 8), (4001, 8, 256, 64)]
     if level == 1:
         cases = list(itertools.product([4001], [2, 6, 8, 9], [72, 256], [8, 64]))
@@ -91,3 +97,11 @@ def generate_rand_float(shape: tuple[int, ...]) -> torch.Tensor:
     """Finite normal samples, all scaled by one power of two from nearly the whole range of float32."""
     bound = torch.finfo(torch.float32).max / 8
     return (torch.randn(shape, device=get_device()) * 2.0 ** random.randint(-110, 126)).clamp(-bound, bound)
+
+
+def generate_e5m6_inputs(num_tokens: int, hidden: int, dtype: torch.dtype) -> Iterator[tuple[torch.Tensor, bool]]:
+    """Normal samples with False. Then, with True, rows of each edge of the subnormals that end in the largest value."""
+    yield torch.randn(num_tokens, hidden, dtype=dtype, device=get_device()), False
+    for steps in (1, 63, 64):
+        row = torch.tensor([steps * 2.0**-20] * (hidden - 1) + [65024.0], dtype=dtype, device=get_device())
+        yield row.repeat(num_tokens, 1), True

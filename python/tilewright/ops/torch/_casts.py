@@ -8,7 +8,7 @@ from torch.nn.functional import pad
 
 from tilewright.ops.config import get_amax_clamp_for_quant
 from tilewright.ops.quant import QuantTensor, unpack_from_e2m1fn_x2
-from tilewright.ops.torch._numbers import divide, to_e2m1, to_e4m3
+from tilewright.ops.torch._numbers import divide, from_e5m6, to_e2m1, to_e4m3, to_e5m6
 from tilewright.ops.utils import align, str_to_dtype
 
 Block = tuple[int, int]
@@ -71,7 +71,7 @@ def cast(
     use_e4m3_sf: bool = False,
 ) -> Any:
     """Every scaled cast: the pair, or only the data if `sf` is given. This is not the reference for `quant.cast`."""
-    largest, encode = {"e4m3": (448.0, to_e4m3), "e2m1": (6.0, to_e2m1)}[fmt]
+    largest, encode = {"e4m3": (448.0, to_e4m3), "e2m1": (6.0, to_e2m1), "e5m6": (65024.0, to_e5m6)}[fmt]
     codes, old_scales = _decode(x, x_block_size or (1, 1)) if isinstance(x, tuple) else (x.float(), 1.0)
     values = codes * old_scales
 
@@ -90,6 +90,21 @@ def cast(
     data = convert(_spread(torch.where(scales.float() == 0, 0.0, factors), block_size, values.shape))
     stored = _pack(scales, _packed_axis(block_size)) if use_packed_ue8m0 else scales
     return data, lay_out(stored, use_tma_aligned_col_major_sf)
+
+
+def cast_to_e5m6(
+    x: torch.Tensor,
+    num_per_channels: int,
+    use_tma_aligned_col_major_sf: bool = False,
+    round_sf: bool = False,
+    use_packed_ue8m0: bool = False,
+) -> Any:
+    return cast(x, "e5m6", (1, num_per_channels), None, None, round_sf, use_tma_aligned_col_major_sf, use_packed_ue8m0)
+
+
+def cast_back_from_e5m6(x: QuantTensor, fmt: str, x_block_size: Block) -> torch.Tensor:
+    values = from_e5m6(x[0])
+    return (values * _spread(x[1], x_block_size, values.shape)).to(str_to_dtype(fmt))
 
 
 def per_channel_cast_fused(

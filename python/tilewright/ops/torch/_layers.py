@@ -3,8 +3,11 @@
 import math
 
 import torch
+from torch.nn.functional import pad
 
+from tilewright.ops._versions import also_takes, has_weights_by_token
 from tilewright.ops.config import get_token_alignment
+from tilewright.ops.torch._casts import cast_back
 from tilewright.ops.torch._numbers import divide, fused_multiply_add
 from tilewright.ops.utils import align
 
@@ -25,6 +28,26 @@ def _row_weights(topk_weights: torch.Tensor, factor: float | None) -> torch.Tens
     return (topk_weights if factor is None else topk_weights * factor)[:, None]
 
 
+def _gather(weights: torch.Tensor, pos_to_token_topk: torch.Tensor) -> torch.Tensor:
+    return pad(weights.flatten(), (0, 1))[pos_to_token_topk]  # Index -1 finds the zero.
+
+
+def _forward_with_weights_by_token(
+    x: torch.Tensor,
+    pos_to_token_topk: torch.Tensor | None = None,
+    topk_weights: torch.Tensor | None = None,
+    swiglu_clamp_value: float | None = None,
+    clamped_count: torch.Tensor | None = None,
+) -> torch.Tensor:
+    weights = None if topk_weights is None else _gather(topk_weights, pos_to_token_topk)
+    counts = None if clamped_count is None else clamped_count.new_zeros(4)
+    out = swiglu_forward(x, None, weights, None, swiglu_clamp_value, counts)
+    if clamped_count is not None:
+        clamped_count += counts[:3]
+    return out
+
+
+@also_takes(_forward_with_weights_by_token, when=has_weights_by_token(2))
 def swiglu_forward(
     x: torch.Tensor,
     psum_num_tokens_per_expert: torch.Tensor | None = None,
@@ -45,6 +68,21 @@ def swiglu_forward(
     return out if topk_weights is None else out * _row_weights(topk_weights, routed_scaling_factor)
 
 
+def _backward_with_weights_by_token(
+    x: tuple[torch.Tensor, torch.Tensor],
+    grad_out: torch.Tensor,
+    weight: torch.Tensor,
+    pos_to_token_topk: torch.Tensor,
+    token_topk_to_pos: torch.Tensor,
+    num_per_channels: int,
+    swiglu_clamp_value: float | None = None,
+) -> tuple[torch.Tensor, ...]:
+    rows, weights = cast_back(x, "fp32", (1, num_per_channels)), _gather(weight, pos_to_token_topk)
+    x_grad, by_row, out = swiglu_backward(rows, grad_out, None, weights, None, swiglu_clamp_value)
+    return out, x_grad, _gather(by_row, token_topk_to_pos)
+
+
+@also_takes(_backward_with_weights_by_token, when=lambda arguments, _: arguments and isinstance(arguments[0], tuple))
 def swiglu_backward(
     x: torch.Tensor,
     grad_out: torch.Tensor,
