@@ -18,8 +18,6 @@ class Case(NamedTuple):
     run: Callable[..., Any]  # Of a library and the inputs. It returns all that is written.
     expected: Callable[..., Any] | None = None  # Without one, the two libraries are compared with each other.
     rival: Callable[..., Any] | None = None
-    is_earlier: bool = False  # Only releases of TileKernels before 2.0 have it.
-    has_peer: bool = True
     is_captured: bool = True
 
 
@@ -70,9 +68,9 @@ def mapping(tokens: int) -> tuple[torch.Tensor, torch.Tensor]:
     return slot_to_pos, pos_to_expert
 
 
-def both(inputs: Callable[[int], list[torch.Tensor]], call: Callable[..., Any], **options: bool) -> Case:
+def both(inputs: Callable[[int], list[torch.Tensor]], call: Callable[..., Any]) -> Case:
     """For an operator whose reference has the same name and arguments."""
-    return Case(inputs, lambda m, *x: call(m.moe, *x), lambda *x: call(reference, *x), **options)
+    return Case(inputs, lambda m, *x: call(m.moe, *x), lambda *x: call(reference, *x))
 
 
 def scaled_cast(name: str, fmt: str, size: Any, block: tuple[int, int], **flags: bool) -> Case:
@@ -96,7 +94,6 @@ def transposition(dtype: torch.dtype) -> Case:
         lambda tokens: [normal(tokens, HIDDEN).to(dtype)],
         lambda m, x: m.transpose.transpose(x),
         lambda x: x.T,
-        is_earlier=True,
     )
 
 
@@ -196,7 +193,6 @@ CASES = {
         rows(HIDDEN),
         lambda m, x: m.quant.per_channel_cast_and_transpose(x, "e4m3", 128),
         lambda x: [reference.cast(x, "e4m3", (128, 1))[0].T],
-        is_earlier=True,
     ),
     "cast_back e4m3/128": cast_back("e4m3", 128),
     "cast_back e2m1/32": cast_back("e2m1", 32),
@@ -248,22 +244,18 @@ CASES = {
     ),
     "moe_topk_gate_backward": both(gate_results, lambda m, *x: m.moe_topk_gate_backward(*x, 2.5)),
     "top2_sum_gate": both(
-        gate_inputs, lambda m, *x: m.top2_sum_gate(*x, TOP, 4, 8, False, 0, 2.5, 0, 1, 0, 1, "sigmoid"), is_earlier=True
+        gate_inputs, lambda m, *x: m.top2_sum_gate(*x, TOP, 4, 8, False, 0, 2.5, 0, 1, 0, 1, "sigmoid")
     ),
     "normalize_weight": both(lambda tokens: [gate_results(tokens)[2]], lambda m, x: m.normalize_weight(x)),
     "get_fused_mapping": Case(
         lambda tokens: [gate_results(tokens)[1]],
         lambda m, x: m.moe.get_fused_mapping(x, EXPERTS, x.numel(), 1)[:4],
         lambda x: x.flatten().sort().values,
-        is_earlier=True,
     ),
-    "expand_to_fused": both(
-        lambda t: [normal(t, 2048), *mapping(t)], lambda m, *x: m.expand_to_fused(*x), is_earlier=True
-    ),
+    "expand_to_fused": both(lambda t: [normal(t, 2048), *mapping(t)], lambda m, *x: m.expand_to_fused(*x)),
     "reduce_fused": both(
         lambda t: [normal(t * TOP, 2048), gate_results(t)[2], mapping(t)[0]],
         lambda m, *x: m.reduce_fused(*x),
-        is_earlier=True,
     ),
     "engram_hash": Case(hash_inputs, lambda m, *x: m.engram.engram_hash(*x)),
     "engram_gate_fwd": Case(shaped("*tsh", "*tkh", "sh"), lambda m, *x: m.engram.engram_gate_fwd(*x, 1e-6, 1e-6)),

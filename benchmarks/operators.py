@@ -1,13 +1,16 @@
 """Times each operator beside a copy of as many bytes, and with --peer beside the installed TileKernels on TileLang.
 
-python benchmarks/operators.py [--peer] [--tokens 8192 64 1] [--json FILE] [NAME ...]
+python benchmarks/operators.py [--peer] [--tokens 8192 64 1] [--jobs N] [--json FILE] [NAME ...]
 """
 
 import argparse
 import contextlib
 import functools
+import gc
 import importlib
+import itertools
 import json
+import multiprocessing
 import statistics
 import sys
 import traceback
@@ -17,7 +20,7 @@ from typing import Any
 
 import torch
 from operator_cases import CASES, Case
-from timing import Inputs, cold_seconds, make_timer
+from timing import Inputs, cold_seconds, make_timer, synchronize
 
 from tilewright import ops
 from tilewright.ops.testing.numeric import calc_diff, count_bytes
@@ -56,17 +59,19 @@ def seconds(function: Callable[..., Any], sets: list[Inputs], moved: int, is_cap
     return statistics.median(timer() for _ in range(3))
 
 
-def measure(case: Case, tokens: int, peer: ModuleType | None) -> dict[str, float]:
+def measure(case: Case, tokens: int, peer: ModuleType | None) -> dict[str, Any]:
     inputs = case.inputs(tokens)
     results = flatten(case.run(ops, *copies(inputs)))
     if case.expected and not agree(results, flatten(case.expected(*inputs))):
         raise AssertionError("the result differs from the reference")
     moved, contenders = count_bytes(inputs, results), {"seconds": functools.partial(case.run, ops)}
-    record = {"bytes": moved}
-    if peer and case.has_peer:
-        with contextlib.suppress(AssertionError, AttributeError):  # It refuses the shape, or lacks the operator.
+    record: dict[str, Any] = {"bytes": moved}
+    if peer:
+        try:
             record["agrees"] = agree(results, flatten(case.run(peer, *copies(inputs))))
             contenders["peer"] = functools.partial(case.run, peer)
+        except Exception as error:  # It refuses the shape, or lacks the operator.
+            record["peer_error"] = repr(error)[:200]
     if case.rival:
         contenders["torch"] = case.rival
     del results
@@ -77,37 +82,49 @@ def measure(case: Case, tokens: int, peer: ModuleType | None) -> dict[str, float
     return record
 
 
+def describe(name: str, record: dict[str, Any]) -> str:
+    time = record["seconds"]
+    line = f"{name:38}{time * 1e6:9.1f} us{record['bytes'] / time / 1e9:7.0f} GB/s"
+    line += "".join(f"{record[other] / time:7.2f} of {other}" for other in ("copy", "peer", "torch") if other in record)
+    return line + ("" if record.get("agrees", True) else "  the peer's result differs")
+
+
+def compile_case(library: str, name: str) -> None:
+    """Into the library's disk cache. What fails here is reported when it is measured."""
+    with contextlib.suppress(Exception):
+        CASES[name].run(importlib.import_module(library), *CASES[name].inputs(128))
+        synchronize()
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", help="run only the operators whose names contain one of these")
     parser.add_argument("--tokens", type=int, nargs="+", default=[8192, 64, 1])
     parser.add_argument("--peer", action="store_true", help="time `tile_kernels` too")
+    parser.add_argument("--jobs", type=int, default=0, help="compile everything first, in so many processes")
     parser.add_argument("--json", type=argparse.FileType("w"), help="write the measurements here too, one to a line")
     options = parser.parse_args()
+    names = [name for name in CASES if not options.names or any(part in name for part in options.names)]
+    if options.jobs:
+        libraries = ["tile_kernels"] * options.peer + ["tilewright.ops"]
+        with multiprocessing.get_context("fork").Pool(options.jobs) as pool:
+            pool.starmap(compile_case, itertools.product(libraries, names), chunksize=1)
     peer = importlib.import_module("tile_kernels") if options.peer else None
+    gc.freeze()  # Capturing a graph collects garbage first, which would take most of the time.
     torch.manual_seed(0)
-    print(torch.cuda.get_device_name() if ops.get_device() == "cuda" else "CPU")
-    print(f"{'tokens':>36}" + "".join(f"{tokens:>33}" for tokens in options.tokens))
-    print(" " * 36 + f"{'us':>10}{'GB/s':>7}{'of copy':>8}{'of peer':>8}" * len(options.tokens))
     failures = 0
-    for name, case in CASES.items():
-        if options.names and not any(part in name for part in options.names):
-            continue
-        line, notes = f"{name:36}", ""
-        try:
-            for tokens in options.tokens:
-                result = measure(case, tokens, peer)
-                if options.json:
-                    print(json.dumps({"name": name, "tokens": tokens, **result}), file=options.json, flush=True)
-                time = result["seconds"]
-                line += f"{time * 1e6:10.1f}{result['bytes'] / time / 1e9:7.0f}{result['copy'] / time:8.2f}"
-                line += f"{result['peer'] / time:8.2f}" if "peer" in result else " " * 8
-                notes += f"  {result['torch'] / time:.1f}x torch" if "torch" in result else ""
-                notes += "" if result.get("agrees", True) else "  the peer's result differs"
-        except Exception:
-            failures += 1
-            notes = "  FAILED\n" + traceback.format_exc(limit=-2)
-        print(line + notes, flush=True)
+    for tokens in options.tokens:
+        print(f"{torch.cuda.get_device_name() if ops.get_device() == 'cuda' else 'CPU'}, {tokens} tokens")
+        for name in names:
+            try:
+                record = measure(CASES[name], tokens, peer)
+            except Exception:
+                failures += 1
+                print(f"{name:38}FAILED\n{traceback.format_exc(limit=-2)}", flush=True)
+                continue
+            print(describe(name, record), flush=True)
+            if options.json:
+                print(json.dumps({"name": name, "tokens": tokens, **record}), file=options.json, flush=True)
     return int(failures > 0)
 
 

@@ -4,6 +4,10 @@ import pytest
 from runners import RUNNERS, Runner, has_gpu
 
 
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption("--run-benchmark", action="store_true", help="time the operators too")
+
+
 def pytest_runtest_setup(item: pytest.Item) -> None:
     if item.get_closest_marker("gpu") and not has_gpu():
         pytest.skip("no NVIDIA GPU")

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from tilewright import ops
-from tilewright.ops.testing.numeric import assert_equal
+from tilewright.ops.testing.numeric import assert_equal, calc_diff
 
 DEVICE = ops.get_device()
 PACKED = {"use_tma_aligned_col_major_sf": True, "round_sf": True, "use_packed_ue8m0": True}
@@ -58,6 +58,23 @@ def same_but_for_exp(actual, expected):
         same(actual, expected)
     else:
         torch.testing.assert_close(actual, expected, equal_nan=True)
+
+
+def with_gradients(function, inputs):
+    """The results, and then the inputs' gradients for fixed random gradients of those."""
+    leaves = [x.detach().clone().requires_grad_() for x in inputs]
+    results = function(*leaves)
+    results = list(results) if isinstance(results, tuple | list) else [results]
+    generator = torch.Generator().manual_seed(1)
+    incoming = [torch.randn(x.shape, generator=generator).to(x) for x in results]
+    return [x.detach() for x in results] + list(torch.autograd.grad(results, leaves, incoming))
+
+
+def same_gradients(function, expected_function, inputs, limit):
+    pairs = zip(with_gradients(function, inputs), with_gradients(expected_function, inputs), strict=True)
+    for position, (actual, expected) in enumerate(pairs):
+        assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+        assert calc_diff(actual, expected) <= limit, position
 
 
 def refuses(argument):

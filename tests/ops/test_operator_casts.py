@@ -67,6 +67,17 @@ def test_per_token_cast_and_back(fmt, hidden, group, dtype, flags):
         same(quant.per_token_cast_back(pair, "bf16", group), reference.cast_back(pair, "bf16", (1, group)))
 
 
+@pytest.mark.parametrize(("hidden", "group", "flags"), [(72, 72, {}), (512, 128, PACKED)])
+def test_e5m6_and_back(hidden, group, flags):
+    x = with_special_values(normal(9, hidden))
+    x[5], x[5, -1] = torch.arange(hidden) * 2.0**-21, 65024
+    pair = quant.per_token_cast(x, "e5m6", group, **flags)
+    same(pair, reference.cast_to_e5m6(x, group, **flags))
+    restored = quant.per_token_cast_back(pair, "fp32", group, "e5m6")
+    same(restored, reference.cast_back_from_e5m6(pair, "fp32", (1, group)))
+    torch.testing.assert_close(restored[6:], x[6:].float(), rtol=2**-7, atol=1e-9)
+
+
 def test_scales_alone_given_scales_and_given_outputs():
     x = normal(9, 256)
     data, scales = reference.cast(x, "e4m3", (1, 32))

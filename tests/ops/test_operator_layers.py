@@ -57,6 +57,24 @@ def test_swiglu_forward_and_per_channel_cast(without_transpose):
     same(actual, (data if without_transpose else data.T.contiguous(), scales))
 
 
+def test_swiglu_with_weights_by_token():
+    x, weights, gradient = normal(5, 2 * 64), floats(3, 2), normal(5, 64)
+    slots = torch.tensor([4, -1, 0, 5, 2], dtype=torch.int32, device=DEVICE)
+    rows = torch.tensor([[2, -1], [4, -1], [0, 3]], dtype=torch.int32, device=DEVICE)
+    counts, expected_counts = (torch.arange(3, device=DEVICE) for _ in range(2))
+    pair = quant.swiglu_forward_and_per_token_cast(
+        x, "e4m3", 32, slots, weights, swiglu_clamp_value=1.0, clamped_count=counts
+    )
+    assert_close(
+        pair[1], reference.cast(reference.swiglu_forward(x, slots, weights, 1.0, expected_counts), "e4m3", (1, 32))[1]
+    )
+    same(counts, expected_counts)
+    arguments = quant.per_token_cast(x, "e4m3", 32), gradient, weights, slots, rows, 32
+    out, _, x_grad, weight_grad = quant.swiglu_backward_and_per_token_cast(*arguments)
+    expected = reference.swiglu_backward(*arguments)
+    assert_close((out, x_grad, weight_grad), (expected[0].bfloat16(), expected[1].bfloat16(), expected[2]))
+
+
 def test_the_backward_references_agree_with_autograd():
     x, gradient, weights = floats(5, 16).requires_grad_(), floats(5, 8), floats(5).requires_grad_()
     expected = torch.autograd.grad(reference.swiglu_forward(x, None, weights, 1.5, 1.0), (x, weights), gradient)
