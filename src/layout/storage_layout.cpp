@@ -87,7 +87,7 @@ bool StorageLayout::has_rows_of(const ir::Buffer& view) const {
 
 StorageLayout panelled(const ir::Buffer& view, int64_t widest) {
   const std::vector<int64_t> shape = ir::constant_shape(view);
-  if (shape.size() < 2) return {};
+  if (shape.size() < 2 || view->element.bits() > chunk_bytes * 8) return {};
   const int64_t row_bits = shape.back() * view->element.bits();
   for (int64_t width = widest; width >= chunk_bytes; width /= 2) {
     if (row_bits % (width * 8) == 0)
@@ -119,6 +119,11 @@ ir::Expr storage_offset(const StorageLayout& layout, const ir::Buffer& view, std
   if (layout.annotation) return version_start + annotated_offset(*layout.annotation, shape, indices, bits);
   if (!layout.is_panelled()) return version_start + row_major_offset(shape, indices);
 
+  if (bits > chunk_bytes * 8) {
+    throw ir::CompileError(view->span, "{} is swizzled in pieces of {} bytes, so it cannot be viewed as {}",
+                           ir::storage_of(view)->name, chunk_bytes, view->element)
+        .hint("use a vector type of at most {} bytes", chunk_bytes);
+  }
   std::vector<ir::Expr> element;
   if (layout.has_rows_of(view)) {
     element = {row_major_offset({shape.begin(), shape.end() - 2}, indices), indices.end()[-2], indices.back()};

@@ -183,3 +183,79 @@ def test_accumulator_that_is_also_an_operand(run, clears):
     x, c = whole(64, 64, dtype="float16", low=-2, high=3), filled(64, 64, dtype="float16")
     run(main, x, c)
     same(c, exact(x) @ exact(x) + (0 if clears else exact(x)))
+
+
+def test_last_of_several_stores_to_one_place_stays(run):
+    @T.prim_func
+    def main(A: Left, B: Right, C: T.Tensor((32, 64))):
+        with T.Kernel(1, threads=128):
+            halves = staged(product(A, B))
+            for half in T.serial(2):
+                T.copy(halves[half * 32, 0], C)
+                T.sync_threads()
+
+    c = filled(32, 64)
+    run(main, A, B, c)
+    same(c, PRODUCT[32:])
+
+
+def test_wider_view_of_a_rearranged_tile(run):
+    @T.prim_func
+    def main(B: Right, Pairs: T.Tensor((32, 32), "int32")):
+        with T.Kernel(1, threads=128):
+            tile = staged(B)
+            T.annotate_layout({tile: T.Layout(tile.shape, lambda i, j: [j, i])})
+            T.copy(T.view(tile, (32, 32), "int32"), Pairs)
+
+    pairs = filled(32, 32, dtype="int32")
+    run(main, B, pairs)
+    same(pairs, B.view(np.int32))
+
+
+def test_view_in_vectors_that_a_swizzle_would_cut(run):
+    @T.prim_func
+    def main(B: Right, Turned: Right):
+        with T.Kernel(1, threads=128):
+            turned = T.alloc_shared((32, 64), "float16")
+            source, destination = (T.view(tile, (32, 4), "float16x16") for tile in (staged(B), turned))
+            for i, j in T.Parallel(32, 4):
+                destination[i, j] = source[31 - i, j]
+            T.copy(turned, Turned)
+
+    turned = filled(32, 64, dtype="float16")
+    run(main, B, turned)
+    same(turned, B[::-1])
+
+
+def test_irregular_layout_under_a_loop_with_a_temporary(run):
+    @T.prim_func
+    def main(X: T.Tensor((8, 48)), Y: T.Tensor((8, 48))):
+        with T.Kernel(1, threads=128):
+            tile = T.alloc_fragment((8, 48), "float32")
+            T.annotate_layout({tile: T.Fragment((8, 48), lambda i, j: ((i * 48 + j) % 128, (i * 48 + j) // 128))})
+            for i, j in T.Parallel(8, 48):
+                value = T.alloc_var("float32", init=X[i, j])
+                value *= 2
+                tile[i, j] = value
+            T.copy(tile, Y)
+
+    x, y = whole(8, 48), filled(8, 48)
+    run(main, x, y)
+    same(y, 2 * x)
+
+
+def test_copy_overwrites_what_chose_its_source(run):
+    @T.prim_func
+    def main(Table: T.Tensor((9, 64), "int32"), Row: T.Tensor((64,), "int32")):
+        with T.Kernel(1, threads=64):
+            row = T.alloc_shared((64,), "int32")
+            T.clear(row)
+            for _ in T.Pipelined(2, num_stages=2):
+                T.copy(Table[row[0], :], row)
+            T.copy(row, Row)
+
+    table, found, read = whole(9, 64, dtype="int32", low=1), filled(64, dtype="int32"), filled(64, dtype="int32")
+    run(main, table, found)
+    tilewright.compile(main)._interpret((table, read), True)
+    same(found, table[table[0, 0]])
+    same(read, found)

@@ -74,6 +74,7 @@ class Expander {
   Block expand(Block block, Team team) {
     Block result;
     for (Op& op : block) {
+      if (op.info->scope == ir::Scope::team && op.blocks.empty()) bind_loaded_corners(op, team, result);
       if (!expand_team_wide(op, team, result)) expand_per_thread(std::move(op), team, result);
     }
     return result;
@@ -125,6 +126,17 @@ class Expander {
     if (touches || (!op.is(ops::team) && std::ranges::any_of(op.blocks, has_step))) add_step(result, span, false);
     result.push_back(std::move(op));
     if (touches) add_step(result, span, false);
+  }
+
+  // A tile statement finds its regions before it writes anything that their corners might read.
+  void bind_loaded_corners(Op& op, Team team, Block& result) {
+    for (Region& region : op.regions) {
+      for (Expr& start : region.starts) {
+        if (!start->reads_memory) continue;
+        const Expr corner = ir::variable("corner", start.type());
+        expand_per_thread(ir::make_let(corner, std::exchange(start, corner), op.span), team, result);
+      }
+    }
   }
 
   std::optional<Block> loops_of(const Op& op, const Workers& workers) const {

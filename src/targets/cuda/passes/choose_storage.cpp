@@ -3,6 +3,8 @@
 // Tensor-core layouts read and write eight rows at a time, and so do transposes, and in row-major order
 // those rows share banks. Panels cost an XOR per address, so they are left out where thread-level code
 // does the indexing in a kernel with no product, and where a raw pointer would see them.
+#include <algorithm>
+
 #include "ir/ops.h"
 #include "ir/traverse.h"
 #include "passes/effects.h"
@@ -35,7 +37,11 @@ void choose_storage(ir::Kernel& kernel, const ir::Program& /*program*/, Plan& pl
     const layout::StorageLayout panels = layout::panelled(buffer);
     const bool pays =
         has_products ? panels.panel_bytes >= 32 : panels.panel_bytes == 128 && !hand_indexed.contains(buffer);
-    if (pays && panels.rows == panels.padded_rows() && !has_address_taken(kernel, buffer))
+    const auto spans_chunks = [&](const ir::Buffer& view) {
+      return view->base == buffer && view->element.bits() > layout::chunk_bytes * 8;
+    };
+    if (pays && panels.rows == panels.padded_rows() && !has_address_taken(kernel, buffer) &&
+        std::ranges::none_of(kernel.buffers, spans_chunks))
       plan.storage[buffer] = panels;
   }
 }

@@ -3,21 +3,37 @@
 // A layout changes no result unless the program can see it: a fragment's through per-thread state in
 // a parallel loop, a shared buffer's through a raw pointer. So one that digits cannot express is
 // refused only if it could be seen.
+#include <algorithm>
+
 #include "ir/ops.h"
 #include "ir/traverse.h"
 #include "layout/fit.h"
+#include "passes/effects.h"
+#include "targets/cuda/passes/live_ranges.h"
 #include "targets/cuda/passes/pass_list.h"
 #include "targets/cuda/passes/walk.h"
 
 namespace tilewright::cuda {
 namespace {
 
+// Whether each iteration writes the local before it reads it, and nothing outside the loop reads it.
+bool is_temporary_of(ir::Op loop, const ir::Buffer& local, const ir::Kernel& kernel) {
+  int64_t reads_outside = 0;
+  const auto count_reads = [&](const ir::Op& statement, int64_t weight) {
+    ir::for_each_access(statement, [&](const ir::Region& region, ir::Access access, const ir::Op&) {
+      if (ir::storage_of(region.buffer) == local && access != ir::Access::write) reads_outside += weight;
+    });
+  };
+  for (const ir::Op& statement : kernel.body) count_reads(statement, 1);
+  count_reads(loop, -1);
+  return reads_outside == 0 && !find_live_ranges(loop.body(), local).empty();
+}
+
 bool observes_threads(const ir::Op& loop, const ir::Kernel& kernel) {
-  bool writes_local = false;
-  ir::for_each_access(loop, [&](const ir::Region& region, ir::Access access, const ir::Op&) {
-    writes_local = writes_local || (region.buffer->space == ir::Space::local && access != ir::Access::read);
-  });
-  return writes_local || ir::uses(loop, kernel.thread_index) ||
+  const auto is_carried = [&](const ir::Buffer& storage) {
+    return storage->space == ir::Space::local && !is_temporary_of(loop, storage, kernel);
+  };
+  return std::ranges::any_of(passes::effects_of(loop).writes, is_carried) || ir::uses(loop, kernel.thread_index) ||
          ir::any_op(loop.body(), [](const ir::Op& op) { return op.info->scope == ir::Scope::warp; });
 }
 
@@ -70,6 +86,13 @@ void read_fragment_layout(const ir::Op& annotation, ir::Kernel& kernel, const ir
       {annotation.span, format("the layout given for {} was replaced: nothing can observe it", fragment->name)});
 }
 
+// An access that spans several elements finds them side by side only in the compiler's own layouts.
+bool has_wider_view(const ir::Buffer& annotated, const ir::Kernel& kernel) {
+  return std::ranges::any_of(kernel.buffers, [&](const ir::Buffer& view) {
+    return ir::storage_of(view) == ir::storage_of(annotated) && view->element.bits() > annotated->element.bits();
+  });
+}
+
 }  // namespace
 
 void read_annotations(ir::Kernel& kernel, const ir::Program& program, Plan& plan) {
@@ -82,6 +105,11 @@ void read_annotations(ir::Kernel& kernel, const ir::Program& program, Plan& plan
     const std::string_view kind = annotation.attributes.text("kind");
     if (kind == "fragment") {
       read_fragment_layout(annotation, kernel, program, plan);
+    } else if (kind == "storage" && has_wider_view(buffer, kernel) &&
+               !has_address_taken(kernel, ir::storage_of(buffer))) {
+      kernel.remarks.push_back(
+          {annotation.span,
+           format("the layout given for {} was replaced: a view reads it in wider elements", buffer->name)});
     } else if (buffer->space == ir::Space::shared) {
       plan.storage[ir::storage_of(buffer)] =
           kind == "swizzled" ? layout::panelled(buffer) : layout::StorageLayout{.annotation = annotation};

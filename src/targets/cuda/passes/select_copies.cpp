@@ -18,14 +18,16 @@ constexpr int64_t smallest_bulk_store = 1024;
 
 bool is_store(const ir::Op& copy) { return copy.regions[1].buffer->space == ir::Space::global; }
 
-// Waits before each write to the tile that can follow the store. A full wait also keeps two stores
-// to one place in order.
+// Waits before each write to the tile that can follow the store. In a loop it also waits before the store,
+// since the last trip's may have gone to the same place.
 void protect_tile(const ir::Op& store, const Place& place, ir::Kernel& kernel, const ir::Program& program,
                   Edits& edits) {
   const ir::Buffer& tile = ir::storage_of(store.regions[0].buffer);
   const auto outermost_loop = std::ranges::find_if(
       place.enclosing, [](const ir::Op* op) { return op->is(ir::ops::loop) || op->is(ir::ops::while_loop); });
   const ir::Op* start = outermost_loop == place.enclosing.end() ? &store : *outermost_loop;
+  if (start != &store && !store.attributes.has("combiner"))
+    edits.insert_before(store, only(wait_for_stores(tile, 0, false, store.span)));
   bool can_follow = false;
   walk(kernel.body, Place(kernel, program), [&](ir::Op& op, const Place& other) {
     can_follow = can_follow || &op == start;
