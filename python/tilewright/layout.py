@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from tilewright.language._buffers import Tile, buffer_of
-from tilewright.language._layouts import Fragment, Layout, SwizzledLayout, linear_index
+from tilewright.language._layouts import ColumnBlockedLayout, Fragment, Layout, SwizzledLayout, linear_index
 
 __all__ = [
     "Fragment", "Layout", "make_swizzled_layout", "make_wgmma_swizzled_layout", "make_full_bank_swizzled_layout",
     "make_half_bank_swizzled_layout", "make_quarter_bank_swizzled_layout", "make_linear_layout",
     "make_fully_replicated_layout_fragment", "make_gemm_fragment_8x8", "make_gemm_fragment_8x8_transposed",
+    "make_ascend_compact_nz_layout",
 ]  # fmt: skip
 
 
@@ -30,6 +31,11 @@ def make_linear_layout(buffer: Tile) -> Layout:
     """Plain row-major storage."""
     shape = buffer_of(buffer).shape
     return Layout(shape, lambda *indices: linear_index(indices, shape))
+
+
+def make_ascend_compact_nz_layout(buffer: Tile) -> ColumnBlockedLayout:
+    """A UB matrix that T.copy reads and writes in blocks of columns, as T.simd.vsstb stores them."""
+    return ColumnBlockedLayout()
 
 
 def make_fully_replicated_layout_fragment(buffer: Tile, threads: int) -> Fragment:

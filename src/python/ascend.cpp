@@ -7,6 +7,7 @@
 #include "driver/compiled_program.h"
 #include "python/bindings.h"
 #include "targets/ascend/build.h"
+#include "targets/ascend/build_mainline.h"
 
 namespace nb = nanobind;
 
@@ -45,6 +46,9 @@ void bind_ascend(nb::module_& module) {
            [](Builder& self, const std::string& name, const Exprs& extents, const Settings& settings) {
              return ascend::begin_statement(self, name, extents, attributes_of(settings));
            })
+      .def("begin_vector_function", &ascend::begin_vector_function)
+      .def("end_vector_function", &ascend::end_vector_function)
+      .def("end_mainline_kernel", &ascend::end_mainline_kernel)
       .def("ascend_run", &ascend::run_from)
       .def("ascend_alias", &ascend::alias);
   // Empty for a program that is not Ascend's.

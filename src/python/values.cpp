@@ -46,6 +46,8 @@ void bind_expressions(nb::module_& module) {
   nb::class_<Type>(module, "Type")
       .def_static("parse", &parse_type)
       .def_ro("lanes", &Type::lanes)
+      .def(
+          "__eq__", [](const Type& self, const Type& other) { return self == other; }, nb::is_operator())
       .def("__str__", [](const Type& self) { return to_string(self); });
   nb::enum_<ExprKind>(module, "Operator")
       .value("negate", ExprKind::negate)
@@ -95,6 +97,7 @@ void bind_memory(nb::module_& module) {
       .value("LOCAL", Space::local);
   nb::class_<Buffer>(module, "Buffer")
       .def_prop_ro("name", [](const Buffer& self) { return self->name; })
+      .def_prop_ro("storage_id", [](const Buffer& self) { return storage_of(self)->id; })
       .def_prop_ro("space", [](const Buffer& self) { return self->space; })
       .def_prop_ro("shape", [](const Buffer& self) { return self->shape; })
       .def_prop_ro("strides", &strides_of);

@@ -7,6 +7,7 @@ import os
 import platform
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NoReturn
 
 import tilewright
@@ -39,6 +40,13 @@ def _parser() -> argparse.ArgumentParser:
     explain.add_argument("--code", action="store_true", help="show the generated code beside the source lines")
     explain.add_argument("script")
     explain.add_argument("arguments", nargs="*", help="for the script, after --")
+
+    summary = "check the language's names and keywords in source files, without running them"
+    audit = commands.add_parser("audit", help=summary, description=summary, allow_abbrev=False)
+    audit.add_argument("paths", nargs="+", type=Path, metavar="PATH", help="a file, or a folder of Python files")
+    audit.add_argument("--dialect", choices=["cuda", "adapter", "mainline"], help="by default, what each file imports")
+    for option, summary in (("--absent", "a name, such as T.gemm"), ("--absent-namespace", "all of one, as in T.tile")):
+        audit.add_argument(option, action="append", default=[], metavar="NAME", help=f"also object to {summary}")
 
     demo = commands.add_parser("demo", help="compile, verify and time a GEMM and attention")
     demo.add_argument("--cpu", action="store_true", help="use the CPU even if there is a GPU")
@@ -112,6 +120,10 @@ def main(words: Sequence[str] | None = None) -> int:
             from tilewright._cli import explain
 
             return explain.main(options)
+        if options.command == "audit":
+            from tilewright._cli import audit
+
+            return audit.main(options)
         if options.command == "demo":
             from tilewright._cli import demo
 

@@ -3,7 +3,7 @@
 # ruff: noqa: F403, F405
 import typing as _typing
 
-from tilewright.language import _annotations, _refused, _types
+from tilewright.language import _annotations, _dialects, _refused, _types
 from tilewright.language._allocation import *
 from tilewright.language._annotations import *
 from tilewright.language._atomics import *
@@ -72,6 +72,6 @@ annotate_l2_hit_ratio = annotate_ws_pipeline_depth = func_attr = _annotations.un
 
 def __getattr__(name: str) -> _typing.Any:
     found = dtype(name) if _types.is_dtype_name(name) else _refused.refused(name)
-    if found is None:
+    if (found := found or _dialects.foreign(name, "adapter")) is None:
         raise AttributeError(f"the language has no name T.{name}")
     return found

@@ -219,4 +219,6 @@ def address(tile: object, offset: Value = 0) -> PrimExpr:
             extent = place.buffer.shape[axis]
             indices[axis - 1 : axis + 1] = indices[axis - 1] + indices[axis] // extent, indices[axis] % extent
         place = place.buffer._locate(indices)
-    return blank(PrimExpr, builder().address_of(place._region))
+    pointer = blank(PrimExpr, builder().address_of(place._region))
+    pointer._pointee = place
+    return pointer

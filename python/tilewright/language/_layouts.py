@@ -101,6 +101,10 @@ class SwizzledLayout(Layout):
         return SwizzledLayout([*(size(extent) for extent in nodes(leading_shape)), *self._shape])
 
 
+class ColumnBlockedLayout:
+    """Ascend's NZ order: the rows of the first 32 bytes of columns, then those of the next."""
+
+
 class Fragment(Layout):
     """Which thread holds each element of a fragment, and in which register.
 

@@ -13,13 +13,13 @@ from tilewright.language import _loops, _math
 from tilewright.language._buffers import Buffer, BufferLoad, BufferRegion, Ref, place_of
 from tilewright.language._context import Position, Trace, fail, program
 from tilewright.language._tensors import Tensor, make_tensor
-from tilewright.language._values import Operand, PrimExpr, Var, node, wrap
+from tilewright.language._values import Held, Operand, PrimExpr, Var, node, wrap
 
 Thunk = Callable[[], Any]
 
 
 def is_run_time(value: object) -> bool:
-    return value._node.value is None if isinstance(value, PrimExpr) else isinstance(value, BufferRegion)
+    return value._node.value is None if isinstance(value, PrimExpr) else isinstance(value, BufferRegion | Held)
 
 
 class Branch:
@@ -96,7 +96,7 @@ class WhileLoop(DeviceLoop):
 class _Binding(NamedTuple):
     value: object
     scope: int
-    target: BufferRegion | None  # Where assigning to the name stores.
+    target: BufferRegion | Held | None  # Where assigning to the name stores.
     hides_outer: bool  # The name meant something else when its run-time scope was entered.
 
 
@@ -123,6 +123,8 @@ class Frame:
         binding = self._bindings.get(name)
         if binding is not None and binding.value is value and not self._builder.is_open(binding.scope):
             self._check_escape(name, binding)
+        if isinstance(value, Held):
+            return value._reading()
         return value._place._element(BufferLoad) if type(value) is Ref else value
 
     def _check_escape(self, name: str, binding: _Binding) -> None:
@@ -140,15 +142,17 @@ class Frame:
         """A run-time value as it is now. Other objects, and what they hold, stay as they are."""
         if isinstance(value, BufferRegion):
             return value._fixed() if self._builder.is_in_kernel() else value
+        if isinstance(value, Held):
+            return value._now()
         if not isinstance(value, PrimExpr) or type(value) is Ref or (isinstance(value, Var) and value._is_symbol):
             return value
         result = wrap(self._builder.bind(name, value._node))
         if not is_run_time(result):
             return result.value if result.dtype == "int32" else result
-        result._origin = value._origin
+        result._origin, result._pointee = value._origin, value._pointee
         return result
 
-    def _remember(self, name: str, value: Any, target: BufferRegion | None = None) -> Any:
+    def _remember(self, name: str, value: Any, target: BufferRegion | Held | None = None) -> Any:
         scope, old = self._builder.scope(), self._bindings.get(name)
         hides_outer = False
         if old is not None and self._builder.control_depth() > 0:
@@ -162,11 +166,14 @@ class Frame:
         """Bind a name afresh, whatever it meant before."""
         if type(value) is Ref:
             return self._remember(name, value, value._place)
+        if isinstance(value, Held) and value._is_variable:
+            return self._remember(name, value, value)
         return self._remember(name, self.snapshot(name, value))
 
     def assign(self, name: str, value: Any) -> Any:
         binding = self._bindings.get(name)
         is_value = isinstance(value, PrimExpr | numbers.Real) and type(value) is not Ref
+        is_value = is_value or (isinstance(value, Held) and not value._is_variable)
         if is_value and binding and binding.target and name != "_" and self._builder.is_open(binding.scope):
             binding.target._store(value)
             return binding.value
@@ -179,6 +186,8 @@ class Frame:
         """Bind a parameter: by reference if it is annotated `T.Ref`, and otherwise by value."""
         if name not in self._references:
             return self.define(name, value)
+        if isinstance(value, Held):
+            return self.define(name, value._reference())
         if not isinstance(value, BufferLoad | BufferRegion):
             fail(f"`{name}` is a T.Ref, but `{value!r}` is no variable, element or slice", "make it a T.alloc_var")
         place = place_of(value)._fixed()

@@ -129,11 +129,33 @@ class Operand:
         return _types.dtype(dtype)(self)
 
 
+class Held(Operand):
+    """A run-time value that a dialect keeps in storage of its own, such as a vector register."""
+
+    _is_variable = False  # Assigning to its name stores to it.
+
+    def _reading(self) -> Held:
+        """What mentioning its name gives."""
+        raise NotImplementedError
+
+    def _reference(self) -> Held:
+        """The variable that it was read from."""
+        raise NotImplementedError
+
+    def _now(self) -> Held:
+        """A value that later stores leave alone."""
+        raise NotImplementedError
+
+    def _store(self, value: object) -> None:
+        raise NotImplementedError
+
+
 class PrimExpr(Operand):
     """A value that exists on the device. A constant one also behaves as a Python number."""
 
     _node: _core.Expr
     _origin: BufferRegion | None = None  # The element that it was read from, which can stand for a position.
+    _pointee: BufferRegion | None = None  # Of an address.
     _python_truth: bool | None = None  # Python's containers compare with `==`, and need an answer.
 
     def _as_node(self) -> _core.Expr:

@@ -73,5 +73,6 @@ using Model = void (*)(const Work& work);
 // Null if the statement is not one of theirs.
 Model find_tile_model(const ir::Op& op);
 Model find_vector_model(const ir::Op& op);
+Model find_register_model(const ir::Op& op);
 
 }  // namespace tilewright::sim::npu

@@ -30,6 +30,8 @@ inline constexpr OpInfo scope{.name = "ascend.scope", .blocks = 1, .is_pure = tr
 // copy [source, destination] (padding?) {`move`'s}. A point takes the other side's extents. What both boxes have,
 // and lies inside a tensor, moves. With `padding`, the rest of an on-chip destination is set to it.
 inline constexpr OpInfo copy{.name = "ascend.copy", .operands = any, .regions = 2, .access = {read, write}};
+// set_atomic {combiner?}. Later copies into global memory have this combiner. The builder removes it.
+inline constexpr OpInfo set_atomic{.name = "ascend.set_atomic"};
 
 // ---- Tiles ----
 
@@ -54,6 +56,28 @@ inline constexpr OpInfo vector{.name = "ascend.vector",
 // no tile operation. The simulator runs the body in order, as one thread: scalar statements, `parallel` as nested
 // loops, and whatever has a model (sim/ascend/work.h).
 inline constexpr OpInfo vector_function{.name = "ascend.vector_function", .results = any, .operands = any, .blocks = 1};
+
+// ---- Inside a "simd" function ----
+//
+// A register is a row of 256 bytes of a local buffer, and a predicate a row of 256 booleans, one for each byte.
+// simd [result, sources..., mask?] (scalars) {instruction, masked, mode, bits, part, saturate}, with the names and the
+// meanings of T.simd. A region in UB is a whole buffer, of which the instruction touches only some bytes: those from
+// the first operand on.
+inline constexpr OpInfo simd{.name = "ascend.simd",
+                             .operands = any,
+                             .regions = 1,
+                             .access = {write},
+                             .has_extra_regions = true,
+                             .extra_access = read};
+// The same, with two results.
+inline constexpr OpInfo simd_pair{.name = "ascend.simd_pair",
+                                  .operands = any,
+                                  .regions = 2,
+                                  .access = {write, write},
+                                  .has_extra_regions = true,
+                                  .extra_access = read};
+// simd_fence {mode}, such as "VST_VLD": the function's later loads see its earlier stores.
+inline constexpr OpInfo simd_fence{.name = "ascend.simd_fence"};
 
 // ---- Order. Pipes are named as in chip.h. The compiler's own statements carry {automatic}. ----
 
@@ -80,9 +104,26 @@ inline constexpr OpInfo select_version{.name = "ascend.select_version", .operand
 inline constexpr OpInfo printf{.name = "ascend.printf", .operands = any};
 inline constexpr OpInfo dump{.name = "ascend.dump", .regions = 1, .access = {read}};
 
-inline constexpr std::array all{
-    &place,          &scope,     &copy,    &move,           &matmul,          &vector,   &vector_function,
-    &set_flag,       &wait_flag, &barrier, &set_cross_flag, &wait_cross_flag, &sync_all, &flush,
-    &select_version, &printf,    &dump};
+inline constexpr std::array all{&place,
+                                &scope,
+                                &copy,
+                                &move,
+                                &matmul,
+                                &vector,
+                                &vector_function,
+                                &set_flag,
+                                &wait_flag,
+                                &barrier,
+                                &set_cross_flag,
+                                &wait_cross_flag,
+                                &sync_all,
+                                &flush,
+                                &select_version,
+                                &printf,
+                                &dump,
+                                &set_atomic,
+                                &simd,
+                                &simd_pair,
+                                &simd_fence};
 
 }  // namespace tilewright::ascend::ops

@@ -1,0 +1,316 @@
+// Registers, and the instructions that compute lane by lane.
+#include "sim/ascend/register.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "targets/ascend/ops.h"
+
+namespace tilewright::sim::npu {
+namespace {
+
+// A float is computed in double, which holds every sum, product, quotient and root well enough to round it once.
+struct Arithmetic {
+  std::string_view name;
+  double (*real)(double a, double b, double c) = nullptr;
+  uint64_t (*whole)(int64_t a, int64_t b, int64_t c) = nullptr;  // It takes floats' bits if there is no `real`.
+};
+
+double larger(double a, double b) { return std::isnan(a) || a > b || (a == b && !std::signbit(a)) ? a : b; }
+
+// Rounded to odd, so that the rounding to the lane's type is the only one that counts.
+double fused(double a, double b, double c) {
+  const double product = a * b;
+  const double sum = product + c;
+  const double part = sum - product;
+  const double lost = (product - (sum - part)) + (c - part);
+  const bool is_final = !std::isfinite(sum) || lost == 0 || bits_of(sum) % 2 == 1;
+  return is_final ? sum : std::nextafter(sum, lost * INFINITY);
+}
+
+uint64_t shifted_left(int64_t value, int64_t distance) {
+  return distance >= 0 ? static_cast<uint64_t>(value) << std::min<int64_t>(distance, 32)
+                       : value >> std::min<int64_t>(-distance, 32);
+}
+
+constexpr auto arithmetic = [] {
+  using R = double;
+  using I = int64_t;
+  using U = uint64_t;
+  return std::to_array<Arithmetic>({
+      // clang-format off
+      {"vadd", [](R a, R b, R) { return a + b; }, [](I a, I b, I) -> U { return a + b; }},
+      {"vsub", [](R a, R b, R) { return a - b; }, [](I a, I b, I) -> U { return a - b; }},
+      {"vmul", [](R a, R b, R) { return a * b; }, [](I a, I b, I) -> U { return static_cast<U>(a) * b; }},
+      {"vdiv", [](R a, R b, R) { return a / b; }, [](I a, I b, I) -> U { return b == 0 ? -1 : a / b; }},
+      {"vmax", [](R a, R b, R) { return larger(a, b); }, [](I a, I b, I) -> U { return std::max(a, b); }},
+      {"vmin", [](R a, R b, R) { return -larger(-a, -b); }, [](I a, I b, I) -> U { return std::min(a, b); }},
+      {"vabs", [](R a, R, R) { return std::fabs(a); }, [](I a, I, I) -> U { return std::abs(a); }},
+      {"vneg", [](R a, R, R) { return -a; }, [](I a, I, I) -> U { return -a; }},
+      {"vrelu", [](R a, R, R) { return larger(a, 0); }, [](I a, I, I) -> U { return std::max<I>(a, 0); }},
+      {"vmula", [](R a, R b, R c) { return fused(b, c, a); }, [](I a, I b, I c) -> U { return a + static_cast<U>(b) * c; }},
+      {"vaxpy", [](R a, R b, R c) { return fused(b, c, a); }},
+      {"vmadd", fused},
+      {"vexp", [](R a, R, R) { return std::exp(a); }},
+      {"vexpdif", [](R a, R b, R) { return std::exp(static_cast<R>(static_cast<float>(a - b))); }},
+      {"vln", [](R a, R, R) { return std::log(a); }},
+      {"vsqrt", [](R a, R, R) { return std::sqrt(a); }},
+      {"vabsdif", [](R a, R b, R) { return std::fabs(a - b); }},
+      {"vlrelu", [](R a, R b, R) { return a < 0 ? a * b : a; }},
+      {"vprelu", [](R a, R b, R) { return a < 0 ? a * b : a; }},
+      {"vdup", nullptr, [](I a, I, I) -> U { return a; }},
+      {"vshl", nullptr, [](I a, I b, I) { return shifted_left(a, b); }},
+      {"vshr", nullptr, [](I a, I b, I) { return shifted_left(a, -b); }},
+      // clang-format on
+  });
+}();
+
+// A final "s" takes a scalar in place of the last register.
+const Arithmetic* find_arithmetic(std::string_view name) {
+  for (const Arithmetic& entry : arithmetic) {
+    if (entry.name == name || (name.ends_with('s') && entry.name == name.substr(0, name.size() - 1))) return &entry;
+  }
+  return nullptr;
+}
+
+// The registers, and then the scalar.
+class Lanes {
+ public:
+  explicit Lanes(const VectorInstruction& instruction) : scalars_(instruction.work().operands) {
+    registers_.reserve(instruction.sources());
+    for (size_t index = 0; index < instruction.sources(); ++index) registers_.push_back(instruction.source(index));
+  }
+
+  Number get(size_t operand, int64_t lane) const {
+    if (operand < registers_.size()) return registers_[operand].get(lane);
+    return operand == registers_.size() && !scalars_.empty() ? scalars_.front() : Number{};
+  }
+  const Register& first() const { return registers_.front(); }
+
+ private:
+  std::vector<Register> registers_;
+  std::span<const Number> scalars_;
+};
+
+void compute_lanes(const VectorInstruction& instruction) {
+  const Arithmetic& function = *find_arithmetic(instruction.name());
+  const Lanes lanes(instruction);
+  Register result = instruction.blank();
+  const Scalar type = result.type;
+  const bool is_real = ir::Type(type).is_float() && function.real != nullptr;
+  for (int64_t lane = 0; lane < result.lanes(); ++lane) {
+    const Number a = lanes.get(0, lane);
+    const Number b = lanes.get(1, lane);
+    const Number c = lanes.get(2, lane);
+    const uint64_t bits =
+        is_real ? encode(type, function.real(decode(type, a.bits), decode(type, b.bits), decode(type, c.bits)))
+                : function.whole(a.integer(), b.integer(), c.integer());
+    result.set(lane, {bits, either(a.origin, either(b.origin, c.origin))});
+  }
+  instruction.finish_masked(result);
+}
+
+// Byte by byte, because kernels mask the meaningless part of a lane away.
+void combine_bits(const VectorInstruction& instruction) {
+  const std::string_view name = instruction.name().substr(1);
+  const Register a = instruction.source(0);
+  const Register b = instruction.source(instruction.sources() - 1);
+  const unsigned ones = a.type == Scalar::boolean ? 1 : 0xFF;
+  const bool is_and = name == "and";
+  const bool is_or = name == "or";
+  const bool is_xor = name == "xor";
+  const auto decides = [&](const Register& side, int64_t byte) {
+    return side.origins[byte] == 0 && ((is_and && side.bytes[byte] == 0) || (is_or && side.bytes[byte] == ones));
+  };
+  Register result = instruction.blank();
+  for (int64_t byte = 0; byte < register_bytes; ++byte) {
+    const unsigned x = a.bytes[byte];
+    const unsigned y = b.bytes[byte];
+    result.bytes[byte] = is_and ? x & y : is_or ? x | y : is_xor ? x ^ y : x ^ ones;
+    if (!decides(a, byte) && !decides(b, byte)) result.origins[byte] = either(a.origins[byte], b.origins[byte]);
+  }
+  instruction.finish_masked(result);
+}
+
+void compare_lanes(const VectorInstruction& instruction) {
+  const std::string_view mode = instruction.name().substr(instruction.name().size() - 2);
+  const bool if_less = mode[0] == 'l' || mode == "ne";
+  const bool if_greater = mode[0] == 'g' || mode == "ne";
+  const bool if_equal = mode == "eq" || mode == "le" || mode == "ge";
+  const Lanes lanes(instruction);
+  const Register& first = lanes.first();
+  Register result = instruction.blank();
+  for (int64_t lane = 0; lane < first.lanes(); ++lane) {
+    const Number a = lanes.get(0, lane);
+    const Number b = lanes.get(1, lane);
+    const double x = decode(first.type, a.bits);
+    const double y = decode(first.type, b.bits);
+    const bool holds = x < y ? if_less : x > y ? if_greater : x == y ? if_equal : if_less && if_greater;
+    result.set(lane * first.width, {holds ? 1U : 0U, either(a.origin, b.origin)});
+  }
+  instruction.finish_masked(result);
+}
+
+void compute_with_carry(const VectorInstruction& instruction) {
+  const bool subtracts = instruction.name().starts_with("vsub");
+  const Register a = instruction.source(0);
+  const Register b = instruction.source(1);
+  const Register given = instruction.source(instruction.sources() - 1);
+  Register carries = instruction.blank(0);
+  Register sums = instruction.blank(1);
+  for (int64_t lane = 0; lane < a.lanes(); ++lane) {
+    const Number carry = instruction.sources() == 3 ? given.get(lane * a.width) : Number{subtracts ? 1U : 0U};
+    const uint64_t addend = static_cast<uint32_t>(subtracts ? ~b.get(lane).bits : b.get(lane).bits);
+    const uint64_t total = static_cast<uint32_t>(a.get(lane).bits) + addend + carry.bits;
+    const Origin origin = either(carry.origin, either(a.get(lane).origin, b.get(lane).origin));
+    carries.set(lane * a.width, {total >> 32, origin});
+    sums.set(lane, {total, origin});
+  }
+  instruction.finish_masked(carries, 0);
+  instruction.finish_masked(sums, 1);
+}
+
+void multiply_long(const VectorInstruction& instruction) {
+  const Register a = instruction.source(0);
+  const Register b = instruction.source(1);
+  for (size_t half = 0; half < 2; ++half) {
+    Register result = instruction.blank(half);
+    for (int64_t lane = 0; lane < a.lanes(); ++lane) {
+      const uint64_t product = a.get(lane).bits * b.get(lane).bits;
+      result.set(lane, {product >> (32 * half), either(a.get(lane).origin, b.get(lane).origin)});
+    }
+    instruction.finish_masked(result, half);
+  }
+}
+
+// `mode` is the last letter of T.simd.vcvt's rounding.
+uint64_t rounded_lane(Scalar to, double value, char mode, bool saturates) {
+  if (!ir::Type(to).is_float()) {
+    const double whole = mode == 'A'   ? std::round(value)
+                         : mode == 'F' ? std::floor(value)
+                         : mode == 'C' ? std::ceil(value)
+                         : mode == 'Z' ? std::trunc(value)
+                                       : std::nearbyint(value);
+    return encode(saturates ? to : Scalar::int64, whole);
+  }
+  uint64_t bits = encode(to, value, mode == 'F' ? Rounding::down : mode == 'C' ? Rounding::up : Rounding::nearest_even);
+  if (mode == 'Z' || mode == 'O' || mode == 'A') {
+    const uint64_t inner = encode(to, value, Rounding::toward_zero);
+    const double below = decode(to, inner);
+    if (mode != 'A') bits = mode == 'O' && below != value ? inner | 1 : inner;
+    if (mode == 'A' && value - below == decode(to, inner + 1) - value) bits = inner + 1;
+  }
+  return saturates && std::isinf(decode(to, bits)) ? bits - 1 : bits;
+}
+
+// Lanes stay where they lie, so the narrower type has only one of each two or four.
+void convert_lanes(const VectorInstruction& instruction) {
+  const ir::Attributes& attributes = instruction.work().op.attributes;
+  const Register source = instruction.source(0);
+  Register result = instruction.blank();
+  const int source_bits = ir::Type(source.type).bits();
+  const int result_bits = ir::Type(result.type).bits();
+  // Widening a float is exact, and so keeps an infinity.
+  const bool saturates =
+      attributes.flag("saturate") && (result_bits <= source_bits || !ir::Type(result.type).is_float());
+  const int64_t part = attributes.integer("part");
+  const char mode = instruction.mode().back();
+  const int wide_bits = std::max(source_bits, result_bits);
+  for (int64_t lane = 0; lane < register_bytes * 8 / wide_bits; ++lane) {
+    const auto place = [&](int bits) {
+      return bits == wide_bits ? lane : bits == 4 ? lane / 2 * 4 + part : lane * (wide_bits / bits) + part;
+    };
+    const int64_t byte = place(source_bits) * source.width;
+    Number value = source.get(place(source_bits));
+    if (source_bits == 4) value.bits = value.bits >> (lane % 2 * 4) & 0xF;
+    value.bits = rounded_lane(result.type, decode(source.type, value.bits), mode, saturates);
+    if (!instruction.is_active(byte)) value = {};
+    value.origin = either(value.origin, instruction.mask_origin(byte));
+    if (result_bits == 4 && lane % 2 == 1) {
+      const Number low = result.get(place(4));
+      value = {low.bits | value.bits << 4, either(low.origin, value.origin)};
+    }
+    result.set(place(result_bits), value);
+  }
+  instruction.finish(result);
+}
+
+}  // namespace
+
+Register::Register(Scalar element) : type(element), width(std::max(ir::Type(element).bits() / 8, 1)) {}
+
+Number Register::get(int64_t lane) const {
+  Number value;
+  for (int64_t byte = (lane + 1) * width; byte-- > lane * width;) {
+    value = {value.bits << 8 | bytes[byte], either(origins[byte], value.origin)};
+  }
+  const uint64_t sign = ir::Type(type).is_signed() ? uint64_t{1} << (width * 8 - 1) : 0;
+  return {(value.bits ^ sign) - sign, value.origin};
+}
+
+void Register::set(int64_t lane, Number value) {
+  for (int64_t byte = lane * width; byte < (lane + 1) * width; ++byte, value.bits >>= 8) {
+    bytes[byte] = static_cast<uint8_t>(value.bits);
+    origins[byte] = value.origin;
+  }
+}
+
+void Register::copy(int64_t byte, const Register& source, int64_t source_byte, int64_t count) {
+  for (int64_t step = 0; step < count; ++step) {
+    bytes[byte + step] = source.bytes[source_byte + step];
+    origins[byte + step] = source.origins[source_byte + step];
+  }
+}
+
+View bytes_at(const View& view, int64_t byte, int64_t count) {
+  return {view.place, Scalar::uint8, view.offset * ir::Type(view.type).bits() / 8 + byte, 1, count, count};
+}
+
+VectorInstruction::VectorInstruction(const Work& work)
+    : work_(work),
+      results_(work.op.info->regions),
+      is_masked_(work.op.attributes.flag("masked")),
+      mask_(is_masked_ ? load(work.views.back()) : Register(Scalar::boolean)) {}
+
+Register VectorInstruction::load(const View& view) const {
+  const Tile tile = work_.read(bytes_at(view, 0, register_bytes));
+  Register value(view.type);
+  std::ranges::copy(tile.bytes, value.bytes.begin());
+  std::ranges::copy(tile.origins, value.origins.begin());
+  return value;
+}
+
+void VectorInstruction::finish(const Register& value, size_t result) const {
+  Tile tile;
+  tile.count = register_bytes;
+  tile.bytes.assign(value.bytes.begin(), value.bytes.end());
+  static constexpr std::array<Origin, register_bytes> none{};
+  if (value.origins != none) tile.origins.assign(value.origins.begin(), value.origins.end());
+  work_.write(bytes_at(work_.views[result], 0, register_bytes), tile);
+}
+
+void VectorInstruction::finish_masked(Register value, size_t result) const {
+  for (int64_t byte = 0; is_masked_ && byte < register_bytes; ++byte) {
+    const int64_t first = byte & -value.width;
+    if (!is_active(first)) value.origins[byte] = value.bytes[byte] = 0;
+    value.origins[byte] = either(value.origins[byte], mask_origin(first));
+  }
+  finish(value, result);
+}
+
+Model find_register_model(const ir::Op& op) {
+  if (!op.is(ascend::ops::simd) && !op.is(ascend::ops::simd_pair) && !op.is(ascend::ops::simd_fence)) return nullptr;
+  const std::string_view name = op.attributes.text("instruction");
+  const std::string_view stem = name.substr(1);
+  if (stem == "and" || stem == "or" || stem == "xor" || stem == "not") return as_model<combine_bits>;
+  if (name.starts_with("vcmp")) return as_model<compare_lanes>;
+  if (name.starts_with("vaddc") || name.starts_with("vsubc")) return as_model<compute_with_carry>;
+  if (name == "vmull") return as_model<multiply_long>;
+  if (name == "vcvt") return as_model<convert_lanes>;
+  if (find_arithmetic(name) != nullptr) return as_model<compute_lanes>;
+  const Model model = find_lane_model(name);
+  return model != nullptr ? model : find_register_memory_model(name);
+}
+
+}  // namespace tilewright::sim::npu

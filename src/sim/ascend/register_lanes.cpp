@@ -1,0 +1,166 @@
+// The instructions that make predicates, and those that move values between lanes.
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <optional>
+
+#include "sim/ascend/register.h"
+
+namespace tilewright::sim::npu {
+namespace {
+
+void set_predicate(const VectorInstruction& instruction) {
+  const std::string_view pattern = instruction.mode();
+  const int64_t width = instruction.width();
+  const int64_t lanes = register_bytes / width;
+  int64_t count = pattern == "PAT_ALLF" ? 0 : pattern == "PAT_H" ? lanes / 2 : pattern == "PAT_Q" ? lanes / 4 : lanes;
+  if (pattern.starts_with("PAT_VL")) std::from_chars(pattern.data() + 6, pattern.data() + pattern.size(), count);
+  if (pattern.empty()) count = instruction.work().meaningful(instruction.work().operands[0]);
+  const int64_t step = pattern.starts_with("PAT_M") ? pattern.back() - '0' : 1;
+  Register result = instruction.blank();
+  for (int64_t lane = 0; lane < std::min(count, lanes); lane += step) result.bytes[lane * width] = 1;
+  instruction.finish(result);
+}
+
+void move_register(const VectorInstruction& instruction) { instruction.finish(instruction.source(0)); }
+
+void choose_lanes(const VectorInstruction& instruction) {
+  const Register chosen = instruction.source(0);
+  Register result = instruction.source(1);
+  const Register choice = instruction.source(2);
+  for (int64_t byte = 0; byte < register_bytes; byte += result.width) {
+    if (choice.bytes[byte] != 0) result.copy(byte, chosen, byte, result.width);
+    if (choice.origins[byte] != 0) std::fill_n(&result.origins[byte], result.width, choice.origins[byte]);
+  }
+  instruction.finish(result);
+}
+
+void permute_lanes(const VectorInstruction& instruction) {
+  const Register source = instruction.source(0);
+  const Register indices = instruction.source(1);
+  Register result = instruction.blank();
+  for (int64_t lane = 0; lane < result.lanes(); ++lane) {
+    const Number index = indices.get(lane);
+    const Number value = source.get(index.integer() & (source.lanes() - 1));
+    result.set(lane, {value.bits, either(index.origin, value.origin)});
+  }
+  instruction.finish(result);
+}
+
+void spread_lane(const VectorInstruction& instruction) {
+  Register result = instruction.source(0);
+  const Number value = result.get(instruction.mode() == "POS_LOWEST" ? 0 : result.lanes() - 1);
+  for (int64_t lane = 0; lane < result.lanes(); ++lane) result.set(lane, value);
+  instruction.finish_masked(result);
+}
+
+void count_lanes(const VectorInstruction& instruction) {
+  Register result = instruction.blank();
+  const Number start = instruction.work().operands[0];
+  const int64_t step = instruction.mode() == "INC_ORDER" ? 1 : -1;
+  for (int64_t lane = 0; lane < result.lanes(); ++lane) {
+    const uint64_t distance = convert(result.type, Scalar::int64, lane * step);
+    result.set(lane, {combine(ir::Combiner::sum, result.type, start.bits, distance), start.origin});
+  }
+  instruction.finish(result);
+}
+
+void weave_lanes(const VectorInstruction& instruction) {
+  const bool separates = instruction.name()[1] == 'd';
+  const int64_t width = instruction.width();
+  const std::array sources{instruction.source(0), instruction.source(1)};
+  std::array results{instruction.blank(0), instruction.blank(1)};
+  for (int64_t woven = 0; woven < 2 * register_bytes; woven += width) {
+    const int64_t apart = woven / width % 2 * register_bytes + woven / width / 2 * width;
+    const int64_t from = separates ? woven : apart;
+    const int64_t to = separates ? apart : woven;
+    results[to / register_bytes].copy(to % register_bytes, sources[from / register_bytes], from % register_bytes,
+                                      width);
+  }
+  instruction.finish(results[0], 0);
+  instruction.finish(results[1], 1);
+}
+
+void pack_lanes(const VectorInstruction& instruction) {
+  const Register source = instruction.source(0);
+  Register result = instruction.blank();
+  const int64_t start = instruction.mode() == "LOWER" ? 0 : register_bytes / 2;
+  for (int64_t byte = 0; byte < register_bytes / 2; byte += result.width) {
+    result.copy(start + byte, source, 2 * byte, result.width);
+  }
+  instruction.finish(result);
+}
+
+void unpack_lanes(const VectorInstruction& instruction) {
+  const Register source = instruction.source(0);
+  Register result = instruction.blank();
+  const int64_t half = source.lanes() / 2;
+  const int64_t start = instruction.mode() == "LOWER" ? 0 : half;
+  for (int64_t lane = 0; lane < half; ++lane) result.set(lane * result.lanes() / half, source.get(start + lane));
+  instruction.finish(result);
+}
+
+void squeeze_lanes(const VectorInstruction& instruction) {
+  const bool counts = instruction.sources() == 0;
+  Register result = instruction.blank();
+  const Register source = counts ? result : instruction.source(0);
+  Number taken;
+  for (int64_t lane = 0; lane < result.lanes(); ++lane) {
+    if (counts) result.set(lane, taken);
+    taken.origin = either(taken.origin, instruction.mask_origin(lane * result.width));
+    if (!instruction.is_active(lane * result.width)) continue;
+    if (!counts) result.set(taken.integer(), {source.get(lane).bits, either(taken.origin, source.get(lane).origin)});
+    ++taken.bits;
+  }
+  instruction.finish(result);
+}
+
+// Neighbours are joined first, as the hardware's tree does.
+void reduce_lanes(const VectorInstruction& instruction) {
+  const std::string_view name = instruction.name();
+  using enum ir::Combiner;
+  const ir::Combiner combiner = name.ends_with("add") ? sum : name.ends_with("max") ? max_nan : min_nan;
+  const Register source = instruction.source(0);
+  Register result = instruction.blank();
+  const int64_t lanes = source.lanes();
+  const int64_t group = name == "vcpadd" ? 2 : name[2] == 'g' ? lanes / 8 : lanes;
+  const uint64_t neutral = encode(result.type, combiner == sum ? 0 : combiner == max_nan ? -INFINITY : INFINITY);
+  std::array<Number, register_bytes> values;
+  for (int64_t lane = 0; lane < lanes; ++lane) {
+    values[lane] = instruction.is_active(lane * source.width) ? source.get(lane) : Number{neutral};
+    values[lane].origin = either(values[lane].origin, instruction.mask_origin(lane * source.width));
+  }
+  for (int64_t distance = 1; distance < group; distance *= 2) {
+    for (int64_t lane = 0; lane < lanes; lane += 2 * distance) {
+      const Number other = values[lane + distance];
+      values[lane] = {combine(combiner, result.type, values[lane].bits, other.bits),
+                      either(values[lane].origin, other.origin)};
+    }
+  }
+  for (int64_t lane = 0; lane < lanes; lane += group) result.set(lane / group, values[lane]);
+  for (int64_t lane = lanes; group == lanes && combiner != sum && lane-- > 0;) {
+    if (instruction.is_active(lane * source.width) && source.get(lane).bits == values[0].bits) {
+      result.set(1, {static_cast<uint64_t>(lane), values[0].origin});
+    }
+  }
+  instruction.finish(result);
+}
+
+}  // namespace
+
+Model find_lane_model(std::string_view name) {
+  const std::string_view stem = name.substr(1);
+  if (name == "pset" || name == "plt") return as_model<set_predicate>;
+  if (name == "vmov") return as_model<move_register>;
+  if (stem == "sel") return as_model<choose_lanes>;
+  if (name == "vselr") return as_model<permute_lanes>;
+  if (name == "vdupv") return as_model<spread_lane>;
+  if (name == "vci") return as_model<count_lanes>;
+  if (name.ends_with("intlv")) return as_model<weave_lanes>;
+  if (stem == "pack") return as_model<pack_lanes>;
+  if (stem == "unpack") return as_model<unpack_lanes>;
+  if (name.ends_with("sqz")) return as_model<squeeze_lanes>;
+  return name.starts_with("vc") ? as_model<reduce_lanes> : nullptr;
+}
+
+}  // namespace tilewright::sim::npu
