@@ -113,7 +113,7 @@ class Call {
   std::vector<std::pair<nb::handle, nb::handle>> keywords_;
 };
 
-PyObject* call(PyObject* self, PyObject* positional, PyObject* keywords) noexcept {
+PyObject* dispatch(PyObject* self, PyObject* positional, PyObject* keywords) noexcept {
   static PyObject* const shortcuts_name = PyUnicode_InternFromString("_shortcuts");
   static PyObject* const call_name = PyUnicode_InternFromString("_call");
   try {
@@ -135,7 +135,7 @@ PyObject* call(PyObject* self, PyObject* positional, PyObject* keywords) noexcep
 }  // namespace
 
 void bind_shortcuts(nb::module_& module) {
-  static std::array slots{PyType_Slot{Py_tp_call, reinterpret_cast<void*>(&call)}, PyType_Slot{0, nullptr}};
+  static std::array slots{PyType_Slot{Py_tp_call, reinterpret_cast<void*>(&dispatch)}, PyType_Slot{0, nullptr}};
   static PyType_Spec specification{
       .name = "tilewright._core.Dispatcher", .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, .slots = slots.data()};
   const nb::object type = nb::steal(PyType_FromSpec(&specification));
