@@ -125,6 +125,14 @@ ir::BufferNode describe_tensor(const Builder& builder, Type element, const Exprs
   if (exceeds(node.shape, limits::tensor_elements)) {
     throw builder.error("a tensor has at most 2^56 elements, but its shape is ({})", join(node.shape));
   }
+  // Two sizes that each fit 32 bits need not fit them together, as in a flattened matrix.
+  const auto multiplies_sizes = [](const Expr& part) {
+    return part.is(ir::ExprKind::multiply) && !ir::as_integer(part.operand(0)) && !ir::as_integer(part.operand(1));
+  };
+  if (shape.size() == 1 && !ir::as_integer(node.shape[0])) {
+    const Expr extent = builder.facts().expand(node.shape[0]);
+    if (ir::any_node(extent, multiplies_sizes)) node.shape[0] = widened_size(extent);
+  }
   if (strides.empty()) return node;
   if (strides.size() != shape.size()) {
     throw builder.error("a tensor with {} axes cannot have {} strides", shape.size(), strides.size());

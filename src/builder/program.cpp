@@ -5,6 +5,7 @@
 
 #include "builder/layouts.h"
 #include "builder/limits.h"
+#include "builder/long_axes.h"
 #include "builder/memory.h"
 #include "builder/scalars.h"
 
@@ -210,6 +211,7 @@ void end_kernel(Builder& builder) {
   }
   apply_tensor_layouts(builder);
   ir::Kernel kernel = builder.end_kernel().kernel;
+  widen_indices_of_long_axes(kernel.body);
   kernel.buffers = buffers_used(kernel, builder.program());
   builder.program().kernels.push_back(std::move(kernel));
 }

@@ -262,3 +262,43 @@ def test_mismatched_argument_is_refused_before_anything_is_written(run, mistake)
     with pytest.raises(tilewright.ArgumentError, match="samples"):
         run(main, result, bad)
     same(result, filled(8, 32))
+
+
+@pytest.mark.parametrize("is_dynamic", [False, True])
+def test_indices_into_an_axis_past_32_bits_do_not_wrap(run, is_dynamic):
+    step = 2**30 + 128
+    size = T.dynamic("size", "int64") if is_dynamic else 2 * step + 128
+
+    @T.prim_func
+    def main(Rows: T.Tensor((3,), "int32"), X: T.Tensor((size,), "int8"), Y: T.Tensor((3, 3, 128), "int8")):
+        with T.Kernel(3, threads=128) as b:
+            tile = T.alloc_shared((128,), "int8")
+            start = Rows[b] * step
+            for i in T.Parallel(128):
+                Y[b, 0, i] = X[b * step + i]
+                Y[b, 1, i] = X[start + i]
+            for turn in T.Pipelined(3, num_stages=2):
+                T.copy(X[turn * step], tile)
+                if turn == b:
+                    T.copy(tile, Y[b, 2, 0])
+
+    # Only three pages of it are ever touched.
+    x, y, rows = np.zeros(2 * step + 128, np.int8), filled(3, 3, 128, dtype="int8"), whole(3, 128, dtype="int8")
+    for index, row in enumerate(rows):
+        x[index * step :][:128] = row
+    run(main, np.array([2, 1, 0], np.int32), x, y)
+    same(y, np.stack([rows, rows[::-1], rows], axis=1))
+
+
+def test_flattened_tensor_may_have_more_elements_than_32_bits_count(run):
+    rows, columns = T.dynamic("rows"), T.dynamic("columns")
+
+    @T.prim_func
+    def main(X: T.Tensor((rows, columns), "int8"), Y: T.Tensor((rows,), "int8")):
+        with T.Kernel(rows, threads=1) as b:
+            Y[b] = T.reshape(X, (rows * columns,))[b * columns + 5]
+
+    x, y = np.zeros((3, 2**30), np.int8), filled(3, dtype="int8")
+    x[:, 5] = [1, 2, 3]
+    run(main, x, y)
+    same(y, [1, 2, 3])

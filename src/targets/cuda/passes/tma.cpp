@@ -14,6 +14,8 @@ constexpr int64_t longest_box_side = 256;
 constexpr int64_t most_boxes = 64;
 constexpr size_t most_axes = 5;
 constexpr int64_t box_alignment = 128;  // Of a box's first byte in shared memory.
+// Coordinates are 32 bits. A box that starts here still ends within them.
+constexpr int64_t farthest_coordinate = (int64_t{1} << 31) - 2 * longest_box_side;
 
 struct Sides {
   const ir::Region& tensor;
@@ -69,17 +71,17 @@ bool fits_tensor_map(const Sides& sides, const arith::Facts& facts, const ir::Pr
     return false;
   }
   const auto is_degenerate = [](const ir::Expr& value) { return ir::as_integer(value).value_or(1) <= 0; };
-  if (std::ranges::any_of(tensor->shape, is_degenerate) || std::ranges::any_of(strides, is_degenerate)) return false;
+  const auto is_too_long = [](const ir::Expr& extent) { return ir::as_integer(extent) > farthest_coordinate; };
+  if (std::ranges::any_of(tensor->shape, is_degenerate) || std::ranges::any_of(strides, is_degenerate) ||
+      std::ranges::any_of(tensor->shape, is_too_long)) {
+    return false;
+  }
   if (!ir::is_constant(strides.back(), 1) || !std::all_of(strides.begin(), strides.end() - 1, is_aligned) ||
       !is_aligned(sides.tensor.starts.back())) {
     return false;
   }
-  // Coordinates are 32 bits. Stores fault on negative ones, and clip a row's end only to whole chunks.
-  const auto is_coordinate = [&](const ir::Expr& start) {
-    const arith::Interval range = facts.range(start);
-    const bool is_narrow = start.type() == ir::Scalar::int32 || (range.min >= INT32_MIN && range.max <= INT32_MAX);
-    return is_narrow && (!sides.is_store || range.min >= 0);
-  };
+  // Stores fault on negative coordinates, and clip a row's end only to whole chunks.
+  const auto is_coordinate = [&](const ir::Expr& start) { return !sides.is_store || facts.range(start).min >= 0; };
   return std::ranges::all_of(sides.tensor.starts, is_coordinate) &&
          (!sides.is_store || is_aligned(tensor->shape.back()));
 }
@@ -104,6 +106,13 @@ bool stays_in_tile(const ir::Region& tile, const arith::Facts& facts) {
   return std::ranges::all_of(moving_axes(tile), [&](size_t axis) {
     return facts.prove(0 <= tile.starts[axis] && tile.starts[axis] + tile.extents[axis] <= tile.buffer->shape[axis]);
   });
+}
+
+// A start that 32 bits cannot hold lies outside the tensor, and so does the nearest that they can.
+ir::Expr as_coordinate(const ir::Expr& start) {
+  if (start.type() == ir::Scalar::int32) return start;
+  const ir::Expr wide = ir::cast(ir::Scalar::int64, start);
+  return ir::cast(ir::Scalar::int32, ir::maximum(ir::minimum(wide, farthest_coordinate), -farthest_coordinate));
 }
 
 // Whether a tensor may be reached under another name, or be announced to another kernel as complete.
@@ -177,7 +186,7 @@ ir::Block issue_boxes(const ir::Op& copy, Plan& plan) {
     for (const ir::Expr& size : *sizes) {
       if (ir::as_integer(size)) continue;
       plan.requirements.push_back(size > 0);
-      if (sizes == &tensor->shape && size.type().bits() > 32) plan.requirements.push_back(size <= INT32_MAX);
+      if (sizes == &tensor->shape && size.type().bits() > 32) plan.requirements.push_back(size <= farthest_coordinate);
     }
   }
 
@@ -192,7 +201,7 @@ ir::Block issue_boxes(const ir::Op& copy, Plan& plan) {
     steps.push_back(indices.back() * box[axis]);
   }
   ir::Region corner = ir::point(tensor, element_at(sides.tensor, steps));
-  for (ir::Expr& coordinate : corner.starts) coordinate = ir::cast(ir::Scalar::int32, coordinate);
+  for (ir::Expr& coordinate : corner.starts) coordinate = as_coordinate(coordinate);
   const ir::Region start = ir::point(sides.tile.buffer, element_at(sides.tile, steps));
 
   ir::Attributes attributes{{"box", tensor_box}, {"swizzle", std::max(storage.panel_bytes, layout::chunk_bytes)}};
