@@ -158,7 +158,7 @@ class TeamPlanner {
     return conflicts_.between(first, second) > ((between & warp_barrier) != 0 ? Reach::warp : Reach::none);
   }
 
-  // Atomics whose order cannot be seen, in memory or in what they return.
+  // Memory ends the same in either order, and which value a relaxed atomic returns is unspecified.
   static bool commute(const SharedAccess& first, const SharedAccess& second) {
     if (first.kind != Kind::atomic || second.kind != Kind::atomic) return false;
     return first.op->is(ops::atomic) && second.op->is(ops::atomic) &&

@@ -76,8 +76,9 @@ def test_loads_stay_behind_a_wait_for_another_kernel():
         return main
 
     three_tiles = f"shared float16[{3 * 64 * 32}]"
-    assert three_tiles in lowered(program(polls=False))
-    assert three_tiles not in lowered(program(polls=True))
+    as_written = {"tilewright.disable": ["deeper_pipelines"]}
+    assert three_tiles in lowered(program(polls=False), **as_written)
+    assert three_tiles not in lowered(program(polls=True), **as_written)
 
 
 def test_stores_are_complete_before_a_release():
@@ -259,3 +260,72 @@ def test_copy_overwrites_what_chose_its_source(run):
     tilewright.compile(main)._interpret((table, read), True)
     same(found, table[table[0, 0]])
     same(read, found)
+
+
+@pytest.mark.parametrize("waits_first", [False, True])
+def test_pipelined_tiles_are_kept_until_the_program_waits_for_their_product(run, waits_first):
+    @T.prim_func
+    def main(X: T.Tensor((64, 192), "float16"), C: T.Tensor((64, 64))):
+        with T.Kernel(1, threads=128):
+            tile = T.alloc_shared((64, 32), "float16")
+            total = T.alloc_fragment((64, 64), "float32")
+            T.clear(total)
+            for step in T.Pipelined(6, num_stages=2):
+                if waits_first:
+                    T.wait_wgmma(0)
+                T.copy(X[0, step * 32], tile)
+                T.wgmma_gemm(tile, tile, total, transpose_B=True)
+                if not waits_first:
+                    T.wait_wgmma(0)
+            if waits_first:
+                T.wait_wgmma(0)
+            T.copy(total, C)
+
+    x, c = whole(64, 192, dtype="float16"), filled(64, 64)
+    run(tilewright.compile(main, pass_configs={"tilewright.disable": ["deeper_pipelines"]}), x, c)
+    same(c, exact(x) @ exact(x).T)
+    assert waits_first or "producer" in lowered(main)
+
+
+def test_pipelined_tile_is_kept_until_the_program_waits_for_its_store(run):
+    @T.prim_func
+    def main(X: T.Tensor((96, 64)), Y: T.Tensor((96, 64))):
+        with T.Kernel(1, threads=128):
+            tile = T.alloc_shared((16, 64), "float32")
+            for step in T.Pipelined(6, num_stages=2):
+                T.copy(X[step * 16, 0], tile)
+                T.tma_copy(tile, Y[step * 16, 0])
+                T.tma_store_wait()
+
+    x, y = whole(96, 64), filled(96, 64)
+    run(main, x, y)
+    same(y, x)
+
+
+def test_inner_loop_reads_what_it_wrote_by_another_index(run):
+    @T.prim_func
+    def main(Places: T.Tensor((512,), "int32"), X: T.Tensor((512,)), Y: T.Tensor((512,))):
+        with T.Kernel(1, threads=128):
+            for i in T.Parallel(512):
+                first = X[i]
+                for _ in T.serial(3):
+                    X[Places[i]] = X[i] + 1
+                Y[i] = first
+
+    x, y = whole(512), filled(512)
+    run(main, np.arange(512, dtype=np.int32), x, y)
+    same(x, whole(512) + 3)
+    same(y, whole(512))
+
+
+def test_window_of_a_tensor_slides_between_trips(run):
+    @T.prim_func
+    def main(X: T.Tensor((4, 128)), Y: T.Tensor((131,))):
+        with T.Kernel(1, threads=128):
+            for step in T.serial(4):
+                for i in T.Parallel(128):
+                    Y[step + i] += X[step, i]
+
+    x, y = whole(4, 128), filled(131, value=0)
+    run(main, x, y)
+    same(y, sum(np.pad(x[step], (step, 3 - step)) for step in range(4)))

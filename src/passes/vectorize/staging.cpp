@@ -61,6 +61,8 @@ struct Window {
 struct Access {
   size_t stream;
   bool writes;
+
+  auto operator<=>(const Access&) const = default;
 };
 
 Expr either(const Expr& left, const Expr& right) { return ir::same(left, right) ? left : left || right; }
@@ -190,6 +192,7 @@ class Stager {
   void collect(const Block& block, const Path& path) {
     for (const Op& op : block) {
       const Path repeated{path.condition, true};
+      const size_t first_own = accesses_.size();
       ir::for_each_expr(op, [&](const Expr& value) { collect(value, op.is(ops::while_loop) ? repeated : path); });
       for (const ir::Region& place : op.regions) {
         if (place.buffer->space == Space::local) continue;
@@ -204,8 +207,15 @@ class Stager {
         collect(op.blocks[1], within(path, !op.operands[0]));
       } else {
         for (const Block& inner : op.blocks) collect(inner, op.is(ops::group) ? path : repeated);
+        // The next trip's accesses follow all of this one's.
+        if (op.is(ops::loop) || op.is(ops::while_loop)) repeat_accesses_from(first_own);
       }
     }
+  }
+
+  void repeat_accesses_from(size_t first) {
+    const std::set<Access> distinct(accesses_.begin() + static_cast<ptrdiff_t>(first), accesses_.end());
+    accesses_.insert(accesses_.end(), distinct.begin(), distinct.end());
   }
 
   // Adds the elements that the stream touches, counted from `origin`, if they are near it and known.

@@ -87,10 +87,9 @@ class Pipeline {
     for (const auto& [tile, range] : loads) {
       Versions versions(tile, stages_, plan_);
       for (size_t index = range.definition; index <= range.last_use; ++index) {
-        feeds_wgmma =
-            feeds_wgmma || ir::any_op_within(range.at(index), [&](const ir::Op& op) {
-              return (op.is(planned::group_gemm) || op.is(ir::ops::bulk_copy)) && touches(op, versions.original());
-            });
+        feeds_wgmma = feeds_wgmma || ir::any_op_within(range.at(index), [&](const ir::Op& op) {
+                        return op.is(planned::group_gemm) && touches(op, versions.original());
+                      });
         versions.redirect(range.at(index), version);
       }
       ir::Op& fill = range.at(range.definition);
@@ -134,7 +133,7 @@ class Pipeline {
         continue;
       const size_t before = loads.size();
       for (const LiveRange& range : find_live_ranges(kernel_.body, tile)) {
-        if (can_run_ahead(range.at(range.definition)) && !is_stored_in_bulk(tile)) loads.emplace_back(tile, range);
+        if (can_run_ahead(range.at(range.definition))) loads.emplace_back(tile, range);
       }
       // Each load of the tile takes versions of its own, which is more memory than the user has allowed for.
       if (loads.size() > before + 1 && may_repeat_) plan_.memory_users.insert("repeated_pipelined_loads");
@@ -156,10 +155,6 @@ class Pipeline {
     const bool reads_tensor = std::ranges::count(effects.reads, ir::Space::global, &ir::BufferNode::space) > 0;
     return reads_tensor && effects.writes.size() == 1 &&
            slice(loop_.body(), [&](const ir::Op& op) { return &op == &fill; }, rules_);
-  }
-
-  bool is_stored_in_bulk(const ir::Buffer& tile) const {
-    return ir::any_op(kernel_.body, [&](const ir::Op& op) { return op.is(ir::ops::bulk_copy) && touches(op, tile); });
   }
 
   bool is_loaded_here(const ir::Buffer& tile) const {
