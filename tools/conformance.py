@@ -113,8 +113,12 @@ class Job:
 
     def close(self) -> None:
         """No process or file of the program's outlives this."""
-        with contextlib.suppress(ProcessLookupError, ChildProcessError):
-            os.killpg(self._process, signal.SIGKILL)
+        # Build tools put their children in process groups of their own, but those stay in the program's session.
+        for process in [int(name) for name in os.listdir("/proc") if name.isdigit()]:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                if self._process in (process, os.getsid(process)):
+                    os.kill(process, signal.SIGKILL)
+        with contextlib.suppress(ChildProcessError):
             os.waitpid(self._process, 0)
         shutil.rmtree(self._scratch, ignore_errors=True)
 
