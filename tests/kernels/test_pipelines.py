@@ -212,3 +212,22 @@ def test_producer_and_consumer_teams(run):
     x, y = whole(5, 256), filled(256)
     run(main, x, y)
     same(y, x.sum(0)[::-1])
+
+
+def test_a_consumer_team_updates_one_shared_element_once(run):
+    @T.prim_func
+    def main(Y: T.Tensor((1,))):
+        with T.Kernel(1, threads=256):
+            total = T.alloc_shared((1,), T.float32)
+            ready = T.alloc_barrier(128)
+            with T.ws(0):
+                T.barrier_wait(ready, 0)
+                total[0] += 2
+                T.copy(total, Y)
+            with T.ws(1):
+                T.fill(total, 5)
+                T.barrier_arrive(ready)
+
+    y = filled(1)
+    run(main, y)
+    same(y, np.array([7]))

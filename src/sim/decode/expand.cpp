@@ -41,6 +41,13 @@ bool touches_block_memory(const Op& op) {
   return touches;
 }
 
+bool updates_block_memory(const Op& op) {
+  if (!op.is(ops::store) || !is_block_wide(op.regions[0].buffer)) return false;
+  return ir::any_node(op.operands[0], [&](const Expr& node) {
+    return node.is(ir::ExprKind::load) && ir::storage_of(node->buffer) == ir::storage_of(op.regions[0].buffer);
+  });
+}
+
 void add_step(Block& block, const ir::Span& span, bool is_required) {
   if (block.empty() || !block.back().is(step)) block.emplace_back(step).span = span;
   if (is_required) block.back().attributes.set("required", 1);
@@ -122,6 +129,12 @@ class Expander {
       if (is_loop && (touches || has_step(inner))) add_step(inner, op.span, false);
     }
     const ir::Span span = op.span;
+    // All threads read before any writes, so `tile[0] += total` adds once, as it does on the GPU.
+    if (updates_block_memory(op)) {
+      const Expr value = ir::variable("value", op.operands[0].type());
+      add_step(result, span, false);
+      result.push_back(ir::make_let(value, std::exchange(op.operands[0], value), span));
+    }
     // What a narrower team did before is finished for those who do not take this branch or loop, too.
     if (touches || (!op.is(ops::team) && std::ranges::any_of(op.blocks, has_step))) add_step(result, span, false);
     result.push_back(std::move(op));
