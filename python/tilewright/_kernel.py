@@ -107,6 +107,11 @@ class JITKernel(_core.Kernel):
     kernel_source = property(get_kernel_source)
     host_source = property(get_host_source)
 
+    @property
+    def torch_function(self) -> Callable[..., Any]:
+        """The kernel itself: no adapter stands between it and torch."""
+        return self
+
     def get_lowered_ir(self) -> str:
         """The per-thread program that the CUDA source is printed from, and that the checker runs."""
         return self._lowered_text()

@@ -32,3 +32,8 @@ class _Environment:
 
 
 env = _Environment()
+
+
+def __getattr__(name: str) -> object:
+    """Programs also import the settings from the module."""
+    return getattr(env, name)

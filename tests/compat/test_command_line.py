@@ -63,6 +63,7 @@ from tilelang.backend.target import determine_target
 from tilelang.carver.arch import driver
 from tilelang.contrib import nvcc
 from tilelang.engine.callback import register_cuda_postproc_callback
+from tilelang.env import CUDA_HOME, env
 from tilelang.jit import JITKernel
 from tilelang.layout import make_swizzled_layout
 from tilelang.profiler.bench import do_bench

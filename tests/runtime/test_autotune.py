@@ -105,3 +105,10 @@ def test_an_eager_function_is_tuned_on_copies_of_its_arguments(timed):
 def test_autotune_needs_jit_below_it():
     with pytest.raises(tilewright.CompileError, match="put @jit below it"):
         tilewright.autotune(configs=CONFIGS)(doubler)
+
+
+def test_a_placeholder_that_is_not_specialized_is_still_tuned():
+    for arguments, keywords in [((64, 8), {}), ((), {"tile": 8})]:
+        tuned = tilewright.autotune(configs=CONFIGS, do_not_specialize=["tile"])(tilewright.jit(doubler, out_idx=[-1]))
+        with set_autotune_inputs(X):
+            assert tuned(*arguments, **keywords).config == {"tile": 32}

@@ -1,14 +1,15 @@
 """Kernel objects, targets, options and timing."""
 
 import copy
+import os
 
 import numpy as np
 import pytest
 
 import tilewright
 import tilewright.language as T
-from tilewright import PassConfigKey, _core, _options
-from tilewright.profiler import do_bench
+from tilewright import PassConfigKey, _core, _options, utils
+from tilewright.profiler.bench import do_bench, suppress_stdout_stderr
 
 needs_nvrtc = pytest.mark.skipif(bool(_core.nvrtc_status().problem), reason="NVRTC is not installed")
 
@@ -132,3 +133,24 @@ def test_do_bench_summarises_the_runs(monkeypatch):
     assert do_bench(work, **counts) == pytest.approx(4)
     assert do_bench(work, **counts, return_mode="min") == pytest.approx(1)
     assert do_bench(work, **counts, quantiles=[0.5, 1]) == pytest.approx([2.5, 10])
+
+
+def test_output_is_suppressed_and_then_restored(capfd):
+    with suppress_stdout_stderr():
+        print("from Python")
+        os.write(2, b"from native code")
+    os.write(1, b"after")
+    assert tuple(capfd.readouterr()) == ("after", "")
+
+
+def test_a_helper_can_ask_where_a_tile_is():
+    tests = [utils.is_global, utils.is_shared, utils.is_fragment, utils.is_local]
+    answers = []
+
+    @T.prim_func
+    def main(x: T.Tensor((4,))):
+        with T.Kernel(1):
+            tiles = x[0], T.alloc_shared(4, "int8")[:2], T.alloc_fragment(4, "int8"), T.alloc_local(4, "int8")
+            answers.extend([test(tile) for test in tests] for tile in tiles)
+
+    np.testing.assert_array_equal(answers, np.eye(4))

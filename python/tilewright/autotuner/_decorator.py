@@ -67,7 +67,7 @@ class _TunedFunction:
         key = fingerprint({name: value for name, value in named.items() if name not in self._ignored})
         if key not in self._tuner_cache:
             configs = list(self.configs(*arguments, **keywords) if callable(self.configs) else self.configs)
-            is_chosen = any(name in named for config in configs for name in config)
+            is_chosen = any(name in named and name not in self._ignored for config in configs for name in config)
             self._tuner_cache[key] = None if is_chosen else self._tune(configs, arguments, keywords, named)
         return self._tuner_cache[key]
 
@@ -80,7 +80,14 @@ class _TunedFunction:
             inputs = [] if jitted.mode == "lazy" else self._run_time_arguments(kernel, named)
             return inputs if len(inputs) == len(kernel._argument_names) else None
 
-        tuner = AutoTuner(lambda **config: jitted.get_tir(*arguments, **keywords, **config), configs)
+        def trace(**config: Any) -> Any:
+            """A configuration replaces an argument that was passed only as a placeholder."""
+            given = jitted.signature.bind_partial(*arguments)
+            by_keyword = {name: value for name, value in config.items() if name not in given.arguments}
+            given.arguments.update({name: config[name] for name in config.keys() - by_keyword})
+            return jitted.get_tir(*given.args, **keywords | by_keyword)
+
+        tuner = AutoTuner(trace, configs)
         tuner.set_compile_args(
             jitted.out_idx, jitted.target, pass_configs=jitted.pass_configs, compile_flags=jitted.compile_flags
         )
@@ -97,7 +104,7 @@ def autotune(
 
     Args:
         configs: Dictionaries of keywords for the function, or a function of the call's arguments that gives them.
-        do_not_specialize: Arguments whose changes do not call for tuning again.
+        do_not_specialize: Arguments whose changes do not call for tuning again. Passing one does not stop its tuning.
         warmup: Runs before timing each configuration; on the CPU, milliseconds.
         rep: Runs to time; on the CPU, milliseconds.
         timeout: A configuration whose first run takes more seconds is skipped.

@@ -1,5 +1,5 @@
-"""Questions about NVIDIA's tools and architectures."""
+"""Questions about compilers and architectures."""
 
-from tilewright.contrib import nvcc
+from tilewright.contrib import cc, nvcc
 
-__all__ = ["nvcc"]
+__all__ = ["cc", "nvcc"]

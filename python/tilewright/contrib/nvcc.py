@@ -3,16 +3,13 @@
 import re
 
 from tilewright import _core, _options
+from tilewright.env import env
 
 __all__ = [
-    "get_cuda_version",
-    "get_target_arch",
-    "get_target_compute_version",
-    "have_fp8",
-    "have_tma",
-    "is_hopper",
+    "find_cuda_path", "get_cuda_version", "get_target_arch", "get_target_compute_version", "have_bf16", "have_fp16",
+    "have_fp8", "have_int8", "have_mbarrier", "have_pdl", "have_tensorcore", "have_tma", "is_hopper",
     "parse_compute_version",
-]
+]  # fmt: skip
 
 
 def get_target_compute_version(target: object = None) -> str:
@@ -44,12 +41,42 @@ def get_cuda_version(cuda_path: str | None = None) -> tuple[int, ...]:
     return parse_compute_version(status.version)
 
 
+def find_cuda_path() -> str:
+    """The CUDA toolkit's folder. Tilewright itself needs none."""
+    if not env.CUDA_HOME:
+        raise _core.DeviceError("error: no CUDA toolkit was found\n   = hint: set CUDA_HOME")
+    return env.CUDA_HOME
+
+
+def have_fp16(compute_version: str) -> bool:
+    return parse_compute_version(compute_version) >= (5, 3)
+
+
+def have_int8(compute_version: str) -> bool:
+    return parse_compute_version(compute_version) >= (6, 1)
+
+
+def have_bf16(compute_version: str) -> bool:
+    return parse_compute_version(compute_version) >= (8, 0)
+
+
 def have_fp8(compute_version: str) -> bool:
     return parse_compute_version(compute_version) >= (8, 9)
 
 
+def have_tensorcore(compute_version: str | None = None, target: object = None) -> bool:
+    return parse_compute_version(compute_version or get_target_compute_version(target)) >= (7, 0)
+
+
+def have_mbarrier(target: object) -> bool:
+    return parse_compute_version(get_target_compute_version(target)) >= (8, 0)
+
+
 def have_tma(target: object) -> bool:
     return parse_compute_version(get_target_compute_version(target)) >= (9, 0)
+
+
+have_pdl = have_tma
 
 
 def is_hopper(target: object) -> bool:

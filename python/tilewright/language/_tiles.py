@@ -24,6 +24,11 @@ class GemmWarpPolicy(enum.IntEnum):
     FullRow = 1
     FullCol = 2
 
+    @classmethod
+    def from_warp_partition(cls, m_warp: int, n_warp: int) -> GemmWarpPolicy:
+        """The policy nearest to that many warps along the rows and the columns."""
+        return cls.Square if (m_warp > 1) == (n_warp > 1) else cls.FullRow if m_warp > 1 else cls.FullCol
+
     def is_square(self) -> bool:
         return self is self.Square
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import statistics
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tilewright import _core
 
-__all__ = ["do_bench"]
+__all__ = ["do_bench", "suppress_stdout_stderr"]
 
 _SUMMARIES: dict[str, Callable[[list[float]], float]] = {
     "min": min,
@@ -80,6 +81,21 @@ class _GpuClock:
             for _ in range(runs):
                 fn()
         return [total / runs for total in self.measure(graph.replay, 10)]
+
+
+@contextlib.contextmanager
+def suppress_stdout_stderr() -> Iterator[None]:
+    """Silence Python and native code alike. torch's profiler prints from C++."""
+    sys.stdout.flush()
+    with contextlib.ExitStack() as stack:
+        nowhere = stack.enter_context(open(os.devnull, "w"))
+        for descriptor in (1, 2):
+            saved = os.dup(descriptor)
+            stack.callback(os.close, saved)
+            stack.callback(os.dup2, saved, descriptor)
+            os.dup2(nowhere.fileno(), descriptor)
+        with contextlib.redirect_stdout(nowhere), contextlib.redirect_stderr(nowhere):
+            yield
 
 
 def _quantile(times: list[float], share: float) -> float:
