@@ -5,6 +5,7 @@
 #include "ir/verify.h"
 #include "sim/sim.h"
 #include "targets/cpu/cpu.h"
+#include "targets/cpu/launch/pool.h"
 #include "targets/cuda/launch/executable.h"
 
 namespace tilewright::driver {
@@ -43,12 +44,14 @@ ir::Program with_outputs(ir::Program program, std::span<const int64_t> positions
   return program;
 }
 
-CompiledProgram::CompiledProgram(ir::Program program, const Target& target, const Mode& mode)
+CompiledProgram::CompiledProgram(ir::Program program, const Target& target, const Mode& mode,
+                                 std::function<void()> poll)
     : program_(verified(std::move(program))),
       target_(target),
       architecture_(target.is_cuda ? architecture_of(target, mode) : mode.architecture.value_or(cuda::Target{})),
       binder_(program_),
-      variants_(std::make_shared<cuda::Variants>(program_)) {
+      variants_(std::make_shared<cuda::Variants>(program_)),
+      poll_(std::move(poll)) {
   if (target_.is_cuda) {
     lowered();
   } else if (cpu::needs_simulator(program_)) {
@@ -90,8 +93,8 @@ void CompiledProgram::launch(const runtime::Binding& binding, void* stream, cons
   if (mode.is_checked) {
     const cuda::Target architecture = named.value_or(cuda::Target{});
     const cuda::Variant variant = variants_->choose(architecture, binding.slots);
-    launch_on_host(executable({Engine::checker, architecture.architecture, variant}), program_, binder_, binding,
-                   stream);
+    const Choice choice{Engine::checker, architecture.architecture, variant, mode.checked_blocks};
+    launch_on_host(executable(choice), program_, binder_, binding, stream);
   } else if (binding.device.is_cuda()) {
     executable({Engine::cuda, named ? named->architecture : 0}).launch({binding.slots, binding.device.index, stream});
   } else {
@@ -113,12 +116,16 @@ runtime::Executable& CompiledProgram::executable(const Choice& choice) {
 
 std::unique_ptr<runtime::Executable> CompiledProgram::build(const Choice& choice) {
   const cuda::Target architecture{choice.architecture};
+  sim::Settings settings{.check = choice.engine == Engine::checker || choice.engine == Engine::checked_interpreter,
+                         .threads = cpu::thread_count(),
+                         .poll = poll_};
+  if (choice.checked_blocks > 0) settings.checked_blocks = choice.checked_blocks;
   switch (choice.engine) {
-    case Engine::cpu: return cpu::needs_simulator(program_) ? sim::load(program_) : cpu::compile(program_);
+    case Engine::cpu: return cpu::needs_simulator(program_) ? sim::load(program_, settings) : cpu::compile(program_);
     case Engine::cuda:
       return cuda::make_executable(variants_, choice.architecture != 0 ? std::optional(architecture) : std::nullopt);
-    case Engine::checker: return sim::load(variants_->lowered(architecture, choice.variant), {.check = true});
-    default: return sim::load(program_, {.check = choice.engine == Engine::checked_interpreter});
+    case Engine::checker: return sim::load(variants_->lowered(architecture, choice.variant), settings);
+    default: return sim::load(program_, settings);
   }
 }
 

@@ -1,6 +1,7 @@
 // The facade over the targets: one verified program, and everything that is made from it on demand.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <mutex>
 
@@ -19,8 +20,9 @@ ir::Program with_outputs(ir::Program program, std::span<const int64_t> positions
 class CompiledProgram {
  public:
   // Verifies the program and plans it for the target, so that an invalid one is refused without a call.
-  // `mode` only settles the architecture of the text and binaries below.
-  CompiledProgram(ir::Program program, const Target& target, const Mode& mode);
+  // `mode` only settles the architecture of the text and binaries below. A simulated launch calls `poll` often,
+  // and ends with whatever that throws.
+  CompiledProgram(ir::Program program, const Target& target, const Mode& mode, std::function<void()> poll = {});
 
   const ir::Program& program() const { return program_; }
   const runtime::Binder& binder() const { return binder_; }
@@ -48,6 +50,7 @@ class CompiledProgram {
     Engine engine;
     int architecture = 0;  // Zero leaves it to the device.
     cuda::Variant variant = cuda::Variant::aligned;
+    int64_t checked_blocks = 0;
 
     auto operator<=>(const Choice&) const = default;
   };
@@ -60,6 +63,7 @@ class CompiledProgram {
   cuda::Target architecture_;
   runtime::Binder binder_;
   std::shared_ptr<cuda::Variants> variants_;
+  std::function<void()> poll_;
   std::mutex mutex_;
   std::map<Choice, std::unique_ptr<runtime::Executable>> executables_;
 };

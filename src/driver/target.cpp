@@ -30,10 +30,21 @@ Target parse_named(std::string_view text) {
   return {.is_cuda = true, .architecture = cuda::Target{number}};
 }
 
+int64_t read_checked_blocks() {
+  const std::string text = runtime::environment_text("TILEWRIGHT_CHECK_BLOCKS");
+  if (text.empty()) return 0;
+  if (text == "all") return INT64_MAX;
+  int64_t count = 0;
+  const char* end = std::from_chars(text.data(), text.data() + text.size(), count).ptr;
+  if (*end == '\0' && count > 0) return count;
+  throw ir::ArgumentError({}, "TILEWRIGHT_CHECK_BLOCKS must be a positive number or `all`, not `{}`", text);
+}
+
 }  // namespace
 
 Mode Mode::from_environment() {
   Mode mode{.is_checked = runtime::environment_flag("TILEWRIGHT_CHECK")};
+  if (mode.is_checked) mode.checked_blocks = read_checked_blocks();
   const std::string target = runtime::environment_text("TILEWRIGHT_TARGET");
   if (!is_automatic(target)) mode.architecture = parse_named(target).architecture;
   return mode;

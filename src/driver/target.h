@@ -13,6 +13,7 @@ namespace tilewright::driver {
 struct Mode {
   bool is_checked = false;                   // TILEWRIGHT_CHECK
   std::optional<cuda::Target> architecture;  // TILEWRIGHT_TARGET, if it names one.
+  int64_t checked_blocks = 0;                // TILEWRIGHT_CHECK_BLOCKS, or 0 if it is not set.
 
   static Mode from_environment();
 };

@@ -3,6 +3,7 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <chrono>
 #include <stdexcept>
 
 #include "driver/compiled_program.h"
@@ -183,6 +184,16 @@ nb::object allocate(CompiledProgram& kernel, const nb::tuple& objects) {
   return invocation.results();
 }
 
+// Lets Ctrl-C stop a simulation. Taking the GIL may mean waiting for another thread, so it is done rarely.
+void handle_signals() {
+  thread_local std::chrono::steady_clock::time_point last_look;
+  const auto now = std::chrono::steady_clock::now();
+  if (now - last_look < std::chrono::milliseconds(100)) return;
+  last_look = now;
+  const nb::gil_scoped_acquire acquired;
+  if (PyErr_CheckSignals() != 0) nb::raise_python_error();
+}
+
 void compile(CompiledProgram* self, const ir::Program& traced, const std::vector<int64_t>& outputs,
              const ir::Options& options, const std::string& target_name) {
   ir::Program program = driver::with_outputs(traced, outputs);
@@ -192,7 +203,7 @@ void compile(CompiledProgram* self, const ir::Program& traced, const std::vector
   const driver::Target target = driver::parse_target(target_name);
   const driver::Mode mode = driver::Mode::from_environment();
   const nb::gil_scoped_release released;
-  new (self) CompiledProgram(std::move(program), target, mode);
+  new (self) CompiledProgram(std::move(program), target, mode, handle_signals);
 }
 
 // For each parameter: its name, role, dtype, shape (None for a scalar) and strides. A size is a number or its text.

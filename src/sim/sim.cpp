@@ -5,7 +5,6 @@
 #include <cstdio>
 #include <future>
 #include <set>
-#include <thread>
 
 #include "runtime/host_expression.h"
 #include "sim/decode/decode.h"
@@ -37,19 +36,26 @@ std::set<int64_t> choose_sample(int64_t clusters, int64_t wanted) {
 
 void run_in_order(const Launch& launch, int64_t clusters, const std::set<int64_t>& checked) {
   int64_t next = 0;
-  run_clusters(launch, [&]() -> std::optional<Job> {
-    if (next == clusters) return std::nullopt;
-    const int64_t cluster = next++;
-    return Job{cluster, checked.contains(cluster)};
-  });
+  run_clusters(
+      launch,
+      [&]() -> std::optional<Job> {
+        if (next == clusters) return std::nullopt;
+        const int64_t cluster = next++;
+        return Job{cluster, checked.contains(cluster)};
+      },
+      launch.settings->poll);
 }
 
 // The checked blocks go first, so that a race is found before it can happen between host threads.
-void run_in_parallel(const Launch& launch, int64_t clusters, const std::set<int64_t>& checked, unsigned threads) {
+void run_in_parallel(const Launch& launch, int64_t clusters, const std::set<int64_t>& checked, int64_t threads) {
   auto next_checked = checked.begin();
-  run_clusters(launch, [&]() -> std::optional<Job> {
+  const auto next_checked_job = [&] {
     return next_checked == checked.end() ? std::nullopt : std::optional(Job{*next_checked++, true});
-  });
+  };
+  run_clusters(launch, next_checked_job, launch.settings->poll);
+
+  struct Abandoned {};
+  std::atomic<bool> has_failed = false;
   std::atomic<int64_t> next = 0;
   const auto next_job = [&]() -> std::optional<Job> {
     for (int64_t cluster = next++; cluster < clusters; cluster = next++) {
@@ -57,18 +63,26 @@ void run_in_parallel(const Launch& launch, int64_t clusters, const std::set<int6
     }
     return std::nullopt;
   };
+  const auto work = [&] {
+    try {
+      run_clusters(launch, next_job, [&] { has_failed ? throw Abandoned{} : void(); });
+    } catch (const Abandoned&) {  // NOLINT(bugprone-empty-catch): whoever failed has the error.
+    } catch (...) {
+      has_failed = true;
+      throw;
+    }
+  };
   std::vector<std::future<void>> workers;
-  for (unsigned worker = 0; worker < threads; ++worker) {
-    workers.push_back(std::async(std::launch::async, [&] {
-      try {
-        run_clusters(launch, next_job);
-      } catch (...) {
-        next = clusters;
-        throw;
-      }
-    }));
+  try {
+    while (std::ssize(workers) < threads) workers.push_back(std::async(std::launch::async, work));
+    for (auto& worker : workers) {
+      while (worker.wait_for(std::chrono::milliseconds(20)) != std::future_status::ready) launch.settings->poll();
+      worker.get();
+    }
+  } catch (...) {
+    has_failed = true;
+    throw;
   }
-  for (auto& worker : workers) worker.get();
 }
 
 bool overlap(const Tensor& left, const Tensor& right) {
@@ -80,6 +94,7 @@ class Simulation final : public runtime::Executable {
   Simulation(const ir::Program& program, Settings settings) : settings_(std::move(settings)) {
     if (!settings_.print) settings_.print = [](std::string_view line) { write_line(stdout, line); };
     if (!settings_.notify) settings_.notify = [](std::string_view line) { write_line(stderr, line); };
+    if (!settings_.poll) settings_.poll = [] {};
     for (const ir::Parameter& parameter : program.parameters) {
       Parameter& added = parameters_.emplace_back(Parameter{.role = parameter.role});
       if (!parameter.buffer) continue;
@@ -184,13 +199,15 @@ class Simulation final : public runtime::Executable {
     const std::set<int64_t> checked = choose_sample(clusters, wanted);
     launch.is_sampled = wanted < clusters;
     if (settings_.check && launch.is_sampled && !kernel.has_notified.test_and_set()) {
-      settings_.notify(format("tilewright: checking {} of the {} blocks of {}; the others are computed unchecked",
-                              wanted * cluster_size, launch.blocks(), launch.code->kernel.name));
+      settings_.notify(
+          format("tilewright: checking {} of the {} blocks of {}; the others are computed unchecked "
+                 "(TILEWRIGHT_CHECK_BLOCKS sets the number)",
+                 wanted * cluster_size, launch.blocks(), launch.code->kernel.name));
     }
     mark_changing_tensors(launch);
-    const auto threads = std::min<int64_t>(std::thread::hardware_concurrency(), (clusters - wanted) / 2);
+    const auto threads = std::min<int64_t>(settings_.threads, (clusters - wanted) / 2);
     if (launch.code->has_independent_blocks && threads > 1) {
-      run_in_parallel(launch, clusters, checked, static_cast<unsigned>(threads));
+      run_in_parallel(launch, clusters, checked, threads);
     } else {
       run_in_order(launch, clusters, checked);
     }

@@ -18,6 +18,8 @@ struct Settings {
   int64_t checked_blocks = 64;
   // The value of the program's `processor_count`. A small one makes persistent blocks take several tiles.
   int processors = 4;
+  // The host threads that blocks which are not checked may run on.
+  int threads = 1;
   // Zero runs the warps of a block in order. Anything else seeds a random order.
   uint64_t schedule_seed = 0;
   // A kernel is taken to hang once its warps make this many `while` trips with no block finishing.
@@ -26,6 +28,8 @@ struct Settings {
   std::function<void(std::string_view)> print;
   // Gets a line for each kernel of which only some blocks were checked, once. By default it goes to stderr.
   std::function<void(std::string_view)> notify;
+  // Is called often during a launch, on the caller's thread. Whatever it throws ends the launch.
+  std::function<void()> poll;
 };
 
 // Takes a verified tile-level program, or the output of `cuda::lower`: a kernel counts as lowered if

@@ -67,8 +67,8 @@ def test_a_wait_for_the_wrong_phase_of_a_bulk_load():
         > T.tma_copy(x, tile, barrier=landed)
         note: the earlier read is here
         > y[T.get_thread_binding(), j] = tile[T.get_thread_binding(), j]
-        hint: check the parity of the waits around the copy: readers of the old contents must release the buffer &
-        before it, and readers of the new ones must wait for it
+        hint: readers of the old contents must finish before they release the buffer, and readers of the new ones &
+        must wait for the copy: check the order and the parities
         """,
     )
 
@@ -175,5 +175,67 @@ def test_an_operand_written_during_its_product():
         note: the earlier read is here
         > T.wgmma_gemm(tile, tile, total, clear_accum=True)
         hint: wait for the product first, with T.wait_wgmma
+        """,
+    )
+
+
+def test_a_read_of_what_another_lane_has_waited_for():
+    @tilewright.jit(out_idx=-1, pass_configs=BY_HAND)
+    def stage(faulty):
+        @T.prim_func
+        def kernel(x: Matrix, y: T.Tensor((32,), "float16")):
+            with T.Kernel(1, threads=32):
+                tile = T.alloc_shared((4, 64), "float16")
+                T.async_copy(x[:4, :], tile)
+                T.ptx_wait_group(0)
+                if not faulty:
+                    T.sync_warp()
+                y[T.get_thread_binding()] = tile[1, T.get_thread_binding()]
+
+        return kernel
+
+    expect_finding(
+        stage,
+        [VALUES],
+        VALUES[1, :32],
+        """
+        race on `tile[1, 0]`: a read by thread 0 is not ordered after a write by the asynchronous copy of thread 8
+        > y[T.get_thread_binding()] = tile[1, T.get_thread_binding()]
+        note: the earlier write is here
+        > T.async_copy(x[:4, :], tile)
+        hint: the lanes of a warp need not run in step: put T.sync_warp() or T.sync_threads() between the two
+        """,
+    )
+
+
+def store_twice(*, waits):
+    @T.prim_func
+    def kernel(y: T.Tensor((128, 64), "float16")):
+        with T.Kernel(1, threads=64):
+            tile = T.alloc_shared((64, 64), "float16")
+            for half in T.serial(2):
+                T.fill(tile, half)
+                T.sync_threads()
+                T.tma_copy(tile, y[half * 64 : half * 64 + 64, :])
+                T.tma_store_wait(0 if waits else 1)
+                T.sync_threads()
+
+    return tilewright.compile(kernel, out_idx=-1, pass_configs=BY_HAND)
+
+
+HALVES = np.repeat([0, 1], 64 * 64).reshape(128, 64)
+
+
+def test_a_write_to_the_source_of_a_bulk_store():
+    expect_finding(
+        lambda faulty: store_twice(waits=not faulty),
+        [],
+        HALVES,
+        """
+        `tile[0, 0]` is still in use: a write by thread 0 does not wait for a read by the bulk store of thread 0
+        > T.fill(tile, half)
+        note: the earlier read is here
+        > T.tma_copy(tile, y[half * 64 : half * 64 + 64, :])
+        hint: wait for the store first, with T.tma_store_wait
         """,
     )

@@ -43,8 +43,7 @@ def test_a_producer_that_starts_on_the_wrong_parity():
         > T.barrier_wait(full, step % 2)
         note: threads 128-255 wait for phase 0 (parity 0) of `empty[0]` to end: it has 0 of 128 arrivals
         > T.barrier_wait(empty, (step + (0 if faulty else 1)) % 2)
-        hint: check the parity, which flips after each phase, and that the barrier's count matches the threads that &
-        arrive
+        hint: check that someone arrives, and that the first wait for a free buffer has parity 1
         """,
     )
 
@@ -131,3 +130,149 @@ def test_a_spin_on_a_flag_that_is_never_set():
         hint: make sure that some running thread ends the loop; blocks that have not started yet cannot
         """,
     )
+
+
+def test_a_wait_that_has_been_overtaken():
+    @tilewright.jit(out_idx=-1)
+    def tick(faulty):
+        @T.prim_func
+        def kernel(y: Row):
+            with T.Kernel(1, threads=128):
+                ticked = T.alloc_barrier(1)
+                me = T.get_thread_binding()
+                for step in T.serial(2):
+                    if me == 0:
+                        T.barrier_arrive(ticked)
+                    T.barrier_wait(ticked, step)
+                    if not faulty:
+                        T.sync_threads()
+                y[me] = me
+
+        return kernel
+
+    expect_finding(
+        tick,
+        [],
+        VALUES[0],
+        """
+        deadlock: no thread of the block can go on
+        note: threads 32-127 wait for phase 2 (parity 0) of `ticked[0]` to end: it has 0 of 1 arrivals, and 2 phases &
+        have ended unseen
+        > T.barrier_wait(ticked, step)
+        note: threads 0-31 have exited
+        hint: a wait that falls two phases behind hangs: keep the threads that arrive from running ahead of it
+        """,
+    )
+
+
+def test_a_wait_that_skips_a_phase():
+    @tilewright.jit(out_idx=-1)
+    def count_two(faulty):
+        @T.prim_func
+        def kernel(y: Row):
+            with T.Kernel(1, threads=128):
+                ticked = T.alloc_barrier(1)
+                me = T.get_thread_binding()
+                if me == 127:
+                    T.barrier_arrive(ticked)
+                if not faulty:
+                    T.sync_threads()
+                if me == 127:
+                    T.barrier_arrive(ticked)
+                T.barrier_wait(ticked, 1)
+                y[me] = me
+
+        return kernel
+
+    expect_finding(
+        count_two,
+        [],
+        VALUES[0],
+        """
+        early wait on `ticked[0]`: the wait of threads 0-31 for phase 1 also passes before phase 0 has ended
+        > T.barrier_wait(ticked, 1)
+        hint: a wait tells only the parity of a phase: wait for every phase in turn, starting with parity 0
+        """,
+    )
+
+
+def test_a_wait_that_the_next_phase_may_overtake():
+    @tilewright.jit(out_idx=-1)
+    def relay(faulty):
+        @T.prim_func
+        def kernel(x: Rows, y: Row):
+            with T.Kernel(1, threads=256):
+                slot = T.alloc_shared((128,), "int32")
+                filled = T.alloc_barrier(128)
+                started = T.alloc_barrier(128)
+                with T.ws(0):
+                    T.barrier_arrive(filled)
+                    T.barrier_wait(filled, 0)
+                    T.barrier_arrive(started)
+                    T.copy(x[1, :], slot)
+                    T.barrier_arrive(filled)
+                with T.ws(1):
+                    if not faulty:
+                        T.barrier_wait(started, 0)
+                    T.barrier_wait(filled, 1)
+                    T.copy(slot, y)
+
+        return kernel
+
+    expect_finding(
+        relay,
+        [VALUES],
+        VALUES[1],
+        """
+        late wait on `filled[0]`: nothing keeps phase 0 from ending before the wait of threads 224-255
+        > T.barrier_wait(filled, 1)
+        note: the phase ends here, and from then on that wait would hang
+        > T.barrier_arrive(filled)
+        hint: let only threads wait that the next phase depends on, or make these arrive somewhere too
+        """,
+    )
+
+
+def test_a_barrier_in_a_branch_that_depends_on_data():
+    @tilewright.jit(out_idx=-1)
+    def meet(faulty):
+        @T.prim_func
+        def kernel(x: Rows, y: Row):
+            with T.Kernel(1, threads=128):
+                me = T.get_thread_binding()
+                if x[0, me if faulty else 0] < 64:
+                    T.sync_threads()  # In the branch.
+                y[me] = me
+                T.sync_threads()
+
+        return kernel
+
+    expect_finding(
+        meet,
+        [VALUES],
+        VALUES[0],
+        """
+        divergent barrier: threads 64-95 reach this one while threads 0-31 wait at another
+        > T.sync_threads()
+        note: they wait here
+        > T.sync_threads()  # In the branch.
+        hint: a branch or loop around a barrier or a tile statement must go the same way in all of its threads
+        """,
+    )
+
+
+def test_warps_that_arrive_and_exit_count_once(monkeypatch):
+    @T.prim_func
+    def hand_over(x: Row, y: Row):
+        with T.Kernel(1, threads=256):
+            slot = T.alloc_shared((128,), "int32")
+            me = T.get_thread_binding()
+            if me < 128:
+                T.sync_threads(1, 256)
+                y[me] = slot[127 - me]
+            else:
+                slot[me - 128] = x[me - 128]
+                T.named_barrier_arrive(1, 256)
+
+    monkeypatch.setenv("TILEWRIGHT_CHECK", "1")
+    np.testing.assert_array_equal(tilewright.compile(hand_over, out_idx=-1)(VALUES[1]), VALUES[1, ::-1])

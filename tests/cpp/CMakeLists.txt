@@ -20,6 +20,8 @@ foreach(area IN LISTS areas)
   add_test_program(${area})
 endforeach()
 
+add_subdirectory(fuzz)
+
 # The launcher is tested against a stand-in for the driver, which is written against NVIDIA's own headers.
 find_python_package(cuda_wheel nvidia/cu13)
 find_path(CUDA_HEADERS nvrtc.h HINTS "$ENV{CUDA_HOME}/include" /usr/local/cuda/include "${cuda_wheel}/include")

@@ -33,6 +33,19 @@ void edit_clocks(Warp& warp, Lanes lanes, const Edit& edit) {
   }
 }
 
+// What a thread has done itself, and has waited for of its own loads, is in no clock until it is published.
+void publish(Warp& warp, Lanes lanes, Knowledge* agents, Time Knowledge::* field) {
+  const ThreadBlock& block = *warp.block;
+  const Time now = block.grid->tick();
+  for (const int lane : EachLane{lanes}) agents[thread_agent(warp.index, lane)].*field = now;
+  agents[channel_agent(warp.index, Channel::warp)].*field = now;
+  if (!block.code->has_async_loads) return;
+  for (const int lane : EachLane{lanes}) {
+    Time& known = agents[block.async_load_agent(warp.thread(lane))].*field;
+    known = std::max(known, warp.queue(Channel::async_load).awaited[lane]);
+  }
+}
+
 }  // namespace
 
 const Knowledge* Clock::find(uint32_t block) const {
@@ -77,10 +90,7 @@ void release(Warp& warp, Lanes lanes, Clock& clock) {
   for (Lanes rest = lanes; rest != 0; rest &= ~sharing_with_first(warp, rest)) {
     clock.join(warp.clocks[first_lane(rest)]);
   }
-  Knowledge* agents = block.agents_in(clock);
-  const Time now = block.grid->tick();
-  for (const int lane : EachLane{lanes}) agents[thread_agent(warp.index, lane)].complete = now;
-  agents[channel_agent(warp.index, Channel::warp)].complete = now;
+  publish(warp, lanes, block.agents_in(clock), &Knowledge::complete);
 }
 
 void acquire(Warp& warp, Lanes lanes, const Clock& clock) {
@@ -88,6 +98,10 @@ void acquire(Warp& warp, Lanes lanes, const Clock& clock) {
 }
 
 void learn(Warp& warp, Lanes lanes, Channel channel, Time time) {
+  Queue& queue = warp.queue(channel);
+  for (const int lane : EachLane{lanes}) queue.awaited[lane] = time;
+  queue.complete = std::max(queue.complete, time);
+  if (is_per_lane(channel)) return;
   edit_clocks(warp, lanes, [&](Clock& own, Lanes) {
     Time& complete = warp.block->agents_in(own)[channel_agent(warp.index, channel)].complete;
     complete = std::max(complete, time);
@@ -100,9 +114,7 @@ void fence_proxy(Warp& warp, Lanes lanes) {
     for (Knowledge& agent : std::span(agents, warp.block->agent_count())) {
       agent.fenced = std::max(agent.fenced, agent.complete);
     }
-    const Time now = warp.block->grid->tick();
-    for (const int lane : EachLane{group}) agents[thread_agent(warp.index, lane)].fenced = now;
-    agents[channel_agent(warp.index, Channel::warp)].fenced = now;
+    publish(warp, group, agents, &Knowledge::fenced);
   });
 }
 

@@ -1,7 +1,7 @@
 // Happens-before order, as vector clocks.
 //
-// An agent is anything that touches memory in order: a thread, a warp acting as one, one of a warp's
-// asynchronous queues, or the copies that land on a phase barrier. Each access is stamped with its
+// An agent is anything that touches memory in order: a thread, a warp acting as one, one
+// asynchronous queue of a warp or a thread, or the copies that land on a phase barrier. Each access is stamped with its
 // agent and the launch's time, which ticks at every release. A clock holds, per agent, the latest
 // time whose accesses are known to be complete. Waiting for asynchronous work is then just learning
 // a time of its queue, and needs no other mechanism.
@@ -19,22 +19,24 @@ using Time = uint32_t;
 // Who makes an access.
 enum class Channel : uint8_t {
   thread,
-  warp,         // A matrix load or store: complete once any lane has gone past it.
-  async_load,   // cp.async.
+  async_load,   // cp.async. Like `thread`, it has an agent for each lane.
+  warp,         // A matrix load: complete once any lane has gone past it.
   product,      // wgmma.
   bulk_source,  // The reads of a bulk store.
   bulk_store,   // Its writes.
   bulk_load,    // The agent is its barrier.
 };
 
-constexpr bool is_async(Channel channel) { return channel > Channel::warp; }
-constexpr bool is_async_proxy(Channel channel) { return channel > Channel::async_load; }
+constexpr bool is_per_lane(Channel channel) { return channel < Channel::warp; }
+constexpr bool is_async_proxy(Channel channel) { return channel > Channel::warp; }
+constexpr bool is_async(Channel channel) { return is_async_proxy(channel) || channel == Channel::async_load; }
 
-// A block's agents are numbered warp by warp, lanes first. Its phase barriers come last.
-inline constexpr int agents_per_warp = warp_size + static_cast<int>(Channel::bulk_store);
+// A block's agents are numbered warp by warp, lanes first. Then come its phase barriers, and then
+// the asynchronous loads of each thread.
+inline constexpr int agents_per_warp = warp_size + static_cast<int>(Channel::bulk_store) - 1;
 constexpr int thread_agent(int warp, int lane) { return warp * agents_per_warp + lane; }
 constexpr int channel_agent(int warp, Channel channel) {
-  return thread_agent(warp, warp_size + static_cast<int>(channel) - 1);
+  return thread_agent(warp, warp_size + static_cast<int>(channel) - static_cast<int>(Channel::warp));
 }
 
 // What is known about one agent.
@@ -66,7 +68,7 @@ class Clock {
 // Adds all that the lanes have done or know of to `clock`.
 void release(Warp& warp, Lanes lanes, Clock& clock);
 void acquire(Warp& warp, Lanes lanes, const Clock& clock);
-// The lanes learn that the warp's `channel` has finished what it started up to `time`.
+// The lanes learn that `channel` has finished what it started up to `time`: for the warp, or for each of them.
 void learn(Warp& warp, Lanes lanes, Channel channel, Time time);
 // What the lanes have written or know of becomes visible to the asynchronous proxy.
 void fence_proxy(Warp& warp, Lanes lanes);

@@ -53,7 +53,8 @@ std::string name_access(const Grid& grid, const Access& access, bool names_block
 // Whether some thread has waited for the asynchronous work, so that only a barrier is missing.
 bool has_been_awaited(ThreadBlock& block, const Access& access) {
   if (access.channel == Channel::bulk_load) return false;
-  return block.warps[access.warp].queue(access.channel).complete >= access.time;
+  const Queue& queue = block.warps[access.warp].queue(access.channel);
+  return (is_per_lane(access.channel) ? queue.awaited[first_lane(access.lanes)] : queue.complete) >= access.time;
 }
 
 std::string_view wait_for(Channel channel) {
@@ -65,7 +66,7 @@ std::string_view wait_for(Channel channel) {
   }
 }
 
-std::string_view race_hint(const Access& earlier, const Access& later) {
+std::string_view race_hint(const ThreadBlock& block, const Access& earlier, const Access& later) {
   const bool both_write = earlier.touch != Touch::read && later.touch != Touch::read;
   if (earlier.block != later.block) {
     return both_write ? "blocks run in any order: give each its own elements, or use an atomic such as T.atomic_add"
@@ -73,14 +74,17 @@ std::string_view race_hint(const Access& earlier, const Access& later) {
                         "T.sync_grid, or two kernels";
   }
   if (later.channel == Channel::bulk_load) {
-    return "check the parity of the waits around the copy: readers of the old contents must release the buffer "
-           "before it, and readers of the new ones must wait for it";
+    return "readers of the old contents must finish before they release the buffer, and readers of the new ones must "
+           "wait for the copy: check the order and the parities";
   }
   if (both_write && earlier.place == later.place) {
     return "give each thread its own element, or use a reduction or an atomic such as T.atomic_add";
   }
-  if (earlier.warp == later.warp && !is_async(earlier.channel)) {
+  if (earlier.warp == later.warp && !is_async_proxy(later.channel)) {
     return "the lanes of a warp need not run in step: put T.sync_warp() or T.sync_threads() between the two";
+  }
+  if (!block.phase_barriers.empty()) {
+    return "let one side arrive at a barrier after its access, and the other wait there before its own";
   }
   return "put a barrier that both sides pass between the two, such as T.sync_threads()";
 }
@@ -160,13 +164,16 @@ void report_hazard(Warp& warp, const Access& access, int64_t offset, const Hazar
   const bool is_in_flight = is_async(earlier.channel) && is_same_block && !has_been_awaited(block, earlier);
 
   CheckError error(place.span, "race on {}: {} is not ordered after {}", element, now, before);
-  std::string_view hint = race_hint(earlier, access);
+  std::string_view hint = race_hint(block, earlier, access);
   if (hazard.lacks_only_fence) {
     error = CheckError(place.span, "missing proxy fence on {}: {} may not see {}", element, now, before);
     hint = "put T.fence_proxy_async() after the write and before the barrier that follows it";
   } else if (is_in_flight) {
     error = CheckError(place.span, "{} is still in use: {} does not wait for {}", element, now, before);
-    hint = wait_for(earlier.channel);
+    const bool is_reload = earlier.channel == Channel::bulk_load && access.channel == Channel::bulk_load;
+    hint = is_reload
+               ? "wait until the readers release the buffer before loading it again: check the slot and the parity"
+               : wait_for(earlier.channel);
   }
   error.note_at(other.span, "the earlier {} is here", verb(earlier.touch));
   if (other.storage != place.storage) {

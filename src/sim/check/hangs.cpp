@@ -3,17 +3,22 @@
 #include <algorithm>
 
 #include "sim/check/names.h"
+#include "sim/cuda/models.h"
 
 namespace tilewright::sim {
 namespace {
 
 using ir::CheckError;
 
+// How likely a group is to be the cause of a hang, rather than its victim.
+enum class Suspicion : uint8_t { unstarted, idle, miscounted, certain };
+
 // Threads that are stuck for one reason.
 struct Group {
   const Statement* statement = nullptr;
   std::string reason;
   std::string_view hint;
+  Suspicion suspicion = Suspicion::miscounted;
   std::vector<int> threads;
 };
 
@@ -38,22 +43,48 @@ Group describe_gate(const Warp& warp) {
           uniform_hint};
 }
 
-Group describe_phase(const ThreadBlock& block, const Path& path) {
-  const PhaseBarrier& barrier = block.phase_barriers.at(path.barrier);
-  std::string reason = format("for phase {} (parity {}) of {} to end: it has {} of {} arrivals", barrier.phase,
-                              barrier.phase % 2, name_element(block, *barrier.place, barrier.offset),
-                              barrier.count - barrier.missing_arrivals, barrier.count);
-  if (barrier.missing_bytes > 0) reason += format(", and {} bytes are still to land", barrier.missing_bytes);
-  if (barrier.missing_bytes < 0) reason += format(", and {} more bytes than it expects", -barrier.missing_bytes);
-  return {
-      path.statement, reason,
-      "check the parity, which flips after each phase, and that the barrier's count matches the threads that arrive"};
+Group describe_phase(const Warp& warp, const Path& path) {
+  const PhaseBarrier& barrier = warp.block->phase_barriers.at(path.barrier);
+  const std::string reason = format("for phase {} (parity {}) of {} to end: it has {} of {} arrivals", barrier.phase,
+                                    barrier.phase % 2, name_element(*warp.block, *barrier.place, barrier.offset),
+                                    barrier.count - barrier.missing_arrivals, barrier.count);
+  if (barrier.missing_arrivals == 0) {
+    return {path.statement,
+            format("{}, but its copies bring {} bytes {} than it expects", reason, std::abs(barrier.missing_bytes),
+                   barrier.missing_bytes > 0 ? "fewer" : "more"),
+            "T.tma_copy announces its own bytes: announce others only for copies that name this barrier",
+            Suspicion::certain};
+  }
+  const auto seen = barrier.seen_phases.find(warp.index);
+  const int64_t missed = barrier.phase - (seen == barrier.seen_phases.end() ? 0 : seen->second);
+  if (missed > 1) {
+    return {path.statement, format("{}, and {} phases have ended unseen", reason, missed),
+            "a wait that falls two phases behind hangs: keep the threads that arrive from running ahead of it"};
+  }
+  if (barrier.missing_arrivals < barrier.count) {
+    return {path.statement, reason, "make the barrier's count match the threads that arrive in each phase"};
+  }
+  if (barrier.phase == 0) {
+    return {path.statement, reason,
+            "check that someone arrives, and that the first wait for a free buffer has parity 1", Suspicion::unstarted};
+  }
+  return {path.statement, reason, "check that each wait has its arrivals, and that the parity flips after each phase",
+          Suspicion::idle};
+}
+
+Group describe_registers(const ThreadBlock& block, const Path& path) {
+  return {path.statement,
+          format("for {} registers each, but the block has only {} a thread",
+                 path.statement->op->attributes.integer("count"), registers_at_entry(*block.code)),
+          "a warp group can take only the registers that others give up: lower a count of T.set_max_nreg",
+          Suspicion::certain};
 }
 
 Group describe(const Warp& warp, const Path& path) {
   if (warp.gate != nullptr) return describe_gate(warp);
   switch (path.wait) {
-    case Wait::phase: return describe_phase(*warp.block, path);
+    case Wait::phase: return describe_phase(warp, path);
+    case Wait::registers: return describe_registers(*warp.block, path);
     case Wait::warp: return {path.statement, "for the other lanes of their warp", uniform_hint};
     case Wait::step: return {path.statement, "for the rest of their team", uniform_hint};
     default: return {warp.last_loop, "for this loop to end", ""};
@@ -75,6 +106,15 @@ std::vector<Group> groups_of(const ThreadBlock& block) {
   for (Group& group : groups) std::ranges::sort(group.threads);
   std::ranges::sort(groups, {}, [](const Group& group) { return group.threads.front(); });
   return groups;
+}
+
+std::vector<std::string_view> hints_of(const std::vector<Group>& groups) {
+  const Suspicion highest = std::ranges::max_element(groups, {}, &Group::suspicion)->suspicion;
+  std::vector<std::string_view> hints;
+  for (const Group& group : groups) {
+    if (group.suspicion == highest && std::ranges::count(hints, group.hint) == 0) hints.push_back(group.hint);
+  }
+  return hints;
 }
 
 const Statement* loop_of(const ThreadBlock& block) {
@@ -105,13 +145,13 @@ void report_hang(const Grid& grid, Hang hang) {
   const std::string who = grid.launch->blocks() == 1 ? "the block" : name_block(*grid.launch, block.index);
   const std::vector<Group> groups = groups_of(block);
   CheckError error({}, "deadlock: no thread of {} can go on", who);
-  std::string_view hint = groups.front().hint;
+  std::vector<std::string_view> hints = hints_of(groups);
   if (hang == Hang::spin) {
     error = CheckError({}, "endless loop: {} spins, and nothing that it reads changes", who);
-    hint = "make sure that some running thread ends the loop; blocks that have not started yet cannot";
+    hints = {"make sure that some running thread ends the loop; blocks that have not started yet cannot"};
   } else if (hang == Hang::endless) {
     error = CheckError({}, "endless loop: {} is still running after {} trips", who, grid.launch->settings->trip_limit);
-    hint = "check that the loop's condition can become false";
+    hints = {"check that the loop's condition can become false"};
   }
   for (const Group& group : std::span(groups).first(std::min(groups.size(), most_groups))) {
     error.note_at(group.statement != nullptr ? group.statement->span : ir::Span{}, "{} wait{} {}",
@@ -123,7 +163,8 @@ void report_hang(const Grid& grid, Hang hang) {
     std::ranges::copy(threads_of(warp.index, all.lanes_of(warp.index) & ~warp.live), std::back_inserter(exited));
   }
   if (!exited.empty()) error.note("{} {} exited", name_threads(exited), exited.size() == 1 ? "has" : "have");
-  throw error.hint("{}", hint);
+  for (const std::string_view hint : hints) error.hint("{}", hint);
+  throw std::move(error);
 }
 
 void check_exit(ThreadBlock& block) {

@@ -1,6 +1,7 @@
 #include "sim/check/shadow.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace tilewright::sim {
 namespace {
@@ -11,7 +12,7 @@ constexpr int foreign_entry_limit = 16;
 // The lanes of `earlier` that `agents` does not cover.
 Lanes uncovered(const Access& earlier, Lanes lanes, const Knowledge* agents, Time Knowledge::* field) {
   if (agents == nullptr) return lanes;
-  if (earlier.channel != Channel::thread) return agents[earlier.agent].*field >= earlier.time ? 0 : lanes;
+  if (!is_per_lane(earlier.channel)) return agents[earlier.agent].*field >= earlier.time ? 0 : lanes;
   for (const int lane : EachLane{lanes}) {
     if (agents[earlier.agent + lane].*field >= earlier.time) lanes &= ~lane_bit(lane);
   }
@@ -28,6 +29,8 @@ Lanes unordered(const Access& earlier, const Access& later, const Viewpoint& vie
   if (!is_async(earlier.channel)) {
     if (earlier.time <= viewpoint.grid_time) return 0;
     if (earlier.warp == later.warp) lanes &= earlier.channel == Channel::warp ? 0 : ~later.lanes;
+  } else if (is_per_lane(earlier.channel) && earlier.warp == later.warp && earlier.time <= viewpoint.own_async_loads) {
+    lanes &= ~later.lanes;
   }
   return uncovered(earlier, lanes, viewpoint.own_block, &Knowledge::complete);
 }
@@ -51,6 +54,7 @@ void Shadow::clear() {
   cells_.clear();
   entries_.resize(1);
   free_ = 0;
+  last_step_ = {};
 }
 
 Shadow::Line& Shadow::line_at(uint64_t address) {
@@ -73,21 +77,16 @@ Shadow::List Shadow::push(const Access& access, List next) {
   return list;
 }
 
-Shadow::List Shadow::drop_first(List list) {
-  const List rest = entries_[list].next;
-  entries_[list].next = free_;
-  free_ = list;
-  return rest;
+Shadow::List Shadow::share(List list) {
+  ++entries_[list].owners;
+  return list;
 }
 
-Shadow::List Shadow::copy(List list) {
-  List result = 0;
-  for (List last = 0; list != 0; list = entries_[list].next) {
-    const List added = push(Access(entries_[list].access), 0);
-    (last == 0 ? result : entries_[last].next) = added;
-    last = added;
+void Shadow::drop(List list) {
+  while (list != 0 && --entries_[list].owners == 0) {
+    const List rest = std::exchange(entries_[list].next, free_);
+    free_ = std::exchange(list, rest);
   }
-  return result;
 }
 
 void Shadow::split(Line& line, int cell_shift) {
@@ -95,7 +94,7 @@ void Shadow::split(Line& line, int cell_shift) {
   const int pieces = 1 << (line.cell_shift - cell_shift);
   for (int cell = 0; cell < line_nibbles >> cell_shift; ++cell) {
     const List whole = line.is_split() ? cells_[line.content + cell / pieces] : line.content;
-    cells_.push_back(cell % pieces == 0 ? whole : copy(whole));
+    cells_.push_back(cell % pieces == 0 ? whole : share(whole));
   }
   line = {first, static_cast<uint8_t>(cell_shift)};
 }
@@ -124,29 +123,30 @@ std::optional<Hazard> Shadow::find_hazard(List list, const Access& access, const
   return has_value ? std::nullopt : with_write;
 }
 
-void Shadow::add(List& list, const Access& access) {
-  Lanes lanes = access.lanes;
-  int foreign = 0;
-  for (List* link = &list; *link != 0;) {
-    Access& earlier = entries_[*link].access;
-    bool is_kept = access.touch != Touch::write;
+// The entries up to the last one that changes are copied, and the rest are shared.
+Shadow::List Shadow::extended(List list, Access access) {
+  survivors_.clear();
+  size_t copied = 0;
+  List rest = list;
+  for (int foreign = 0; list != 0; list = entries_[list].next) {
+    const Access& earlier = entries_[list].access;
+    Lanes kept = access.touch != Touch::write ? earlier.lanes : 0;
     if (earlier.block != access.block) {
-      is_kept = is_kept && (earlier.touch == Touch::write || ++foreign <= foreign_entry_limit);
-    } else if (is_kept && earlier.agent == access.agent && earlier.touch == access.touch) {
+      if (earlier.touch != Touch::write && ++foreign > foreign_entry_limit) kept = 0;
+    } else if (kept != 0 && earlier.agent == access.agent && earlier.touch == access.touch) {
       // An agent's later access stands for its earlier ones.
       const bool is_same_statement = earlier.time == access.time && earlier.place == access.place;
-      if (is_same_statement) lanes |= earlier.lanes;
-      earlier.lanes &= access.channel == Channel::thread ? ~lanes : 0;
-      is_kept = earlier.lanes != 0;
+      if (is_same_statement) access.lanes |= earlier.lanes;
+      kept &= is_per_lane(access.channel) ? ~access.lanes : 0;
     }
-    if (is_kept) {
-      link = &entries_[*link].next;
-    } else {
-      *link = drop_first(*link);
-    }
+    if (kept != 0) survivors_.emplace_back(earlier).lanes = kept;
+    if (kept == earlier.lanes) continue;
+    copied = survivors_.size();
+    rest = entries_[list].next;
   }
-  list = push(access, list);
-  entries_[list].access.lanes = lanes;
+  share(rest);
+  while (copied > 0) rest = push(survivors_[--copied], rest);
+  return push(access, rest);
 }
 
 std::optional<Hazard> Shadow::record(uint64_t address, int nibbles, const Access& access, const Viewpoint& viewpoint) {
@@ -156,11 +156,16 @@ std::optional<Hazard> Shadow::record(uint64_t address, int nibbles, const Access
     const int cell_shift = std::countr_zero(address | reach | line_nibbles);
     if (cell_shift < line.cell_shift) split(line, cell_shift);
     List& list = line.is_split() ? cells_[line.content + (address % line_nibbles >> line.cell_shift)] : line.content;
-    if (auto hazard = find_hazard(list, access, viewpoint)) {
+    // The maker of an access forgets nothing, so what was safe for the last cell is safe for this one.
+    if (list == last_step_.before && access == last_step_.access) {
+      share(last_step_.after);
+    } else if (auto hazard = find_hazard(list, access, viewpoint)) {
       hazard->address = address;
       return hazard;
+    } else {
+      last_step_ = {access, list, extended(list, access)};
     }
-    add(list, access);
+    drop(std::exchange(list, last_step_.after));
     address += uint64_t{1} << line.cell_shift;
   }
   return std::nullopt;

@@ -138,7 +138,7 @@ void load_box(Warp& warp, const Statement& statement) {
       chunk.bytes = unit;
       target.write(shared_offset, chunk);
     });
-    land_bytes(warp, barrier, bytes, statement);
+    land_bytes(warp, lane, barrier, bytes, statement);
   }
 }
 

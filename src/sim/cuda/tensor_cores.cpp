@@ -32,7 +32,7 @@ bool converge_all(Warp& warp, const Statement& statement) {
 int64_t locate_registers(Warp& warp, const Place& place, int64_t bits) {
   if (place.storage->memory != Memory::local) report_wrong_memory(place, "local");
   const Location location = locate(warp, place, all_lanes, bits);
-  if (!location.is_uniform || location.bit_offsets[0] % 8 != 0) {
+  if (!location.is_uniform || location.bit_offsets[0] % 32 != 0) {
     throw CheckError(place.span, "the lanes of a warp must all name the same whole registers of `{}`",
                      place.buffer->name);
   }
@@ -40,6 +40,7 @@ int64_t locate_registers(Warp& warp, const Place& place, int64_t bits) {
 }
 
 // Lane `8 * matrix + row` gives the address of that row. Registers hold two 16-bit elements of each matrix.
+// A store counts as that lane's own, so the other lanes need a barrier to see it.
 template <bool is_load>
 void move_matrices(Warp& warp, const Statement& statement) {
   if (!converge_all(warp, statement)) return;
@@ -62,7 +63,7 @@ void move_matrices(Warp& warp, const Statement& statement) {
     for (int row = 0; row < 8; ++row) {
       const int owner = 8 * matrix + row;
       require_aligned(warp, owner, shared, rows.byte_offset(owner), row_bytes);
-      Port port(warp, lane_bit(owner), shared, Channel::warp);
+      Port port(warp, lane_bit(owner), shared, is_load ? Channel::warp : Channel::thread);
       Chunk chunk = is_load ? port.read(rows.byte_offset(owner), row_bytes) : Chunk{.bytes = row_bytes};
       for (int column = 0; column < 8; ++column) {
         const int position = is_transposed ? 8 * column + row : 8 * row + column;
@@ -101,22 +102,27 @@ class Fragment {
 
   Matrix read() const {
     Matrix matrix = zeros();
+    const Positions positions = lane_positions(matrix);
     Register values;
     for (int index = 0; index < count_; ++index) {
       read_local(warp_, place_, all_lanes, offset_of(index), width_, values, is_plain_);
-      for_each_lane(index, [&](int lane, int row, int column) {
-        matrix.set(row, column, values.bits[lane], values.origin(lane));
-      });
+      const int64_t first = first_position(matrix, index);
+      matrix.set(
+          warp_size, [&](int lane) { return first + positions[lane]; }, [&](int lane) { return values.bits[lane]; });
+      for (const int lane : EachLane{values.undefined}) matrix.undefine(first + positions[lane], values.origins[lane]);
     }
     return matrix;
   }
 
   void write(const Matrix& matrix) const {
+    const Positions positions = lane_positions(matrix);
     Register values;
     for (int index = 0; index < count_; ++index) {
-      for_each_lane(index, [&](int lane, int row, int column) {
-        values.set(lane, matrix.bits(row, column), matrix.origin(row, column));
-      });
+      const int64_t first = first_position(matrix, index);
+      for (int lane = 0; lane < warp_size; ++lane) values.bits[lane] = matrix.bits(first + positions[lane]);
+      for (const int lane : EachLane{matrix.is_defined() ? 0 : all_lanes}) {
+        values.set(lane, values.bits[lane], matrix.origin(first + positions[lane]));
+      }
       write_local(warp_, place_, all_lanes, offset_of(index), width_, values, is_plain_);
     }
   }
@@ -125,40 +131,46 @@ class Fragment {
   void lend() const {
     if (!warp_.block->is_checked) return;
     const bool is_accumulator = role_ == Role::accumulator;
-    for (int64_t offset = offset_ / 8; offset < offset_of(count_) / 8; ++offset) {
-      LocalByte& byte = warp_.local_bytes[place_.storage->address + offset];
-      if (byte.is_accumulator != is_accumulator && byte.product_time > warp_.queue(Channel::product).complete) {
-        report_register_in_flight(warp_, all_lanes, place_, offset, is_accumulator, *byte.product);
+    for (int64_t offset = offset_ / 8; offset < offset_of(count_) / 8; offset += 4) {
+      WordState& word = warp_.local_states[(place_.storage->address + offset) / 4];
+      if (word.is_accumulator != is_accumulator && word.product_time > warp_.queue(Channel::product).complete) {
+        report_register_in_flight(warp_, all_lanes, place_, offset, is_accumulator, *word.product);
       }
-      if (byte.fences_when_written == warp_.register_fences ||
-          (is_accumulator && byte.fences_when_read == warp_.register_fences)) {
-        report_missing_fence(offset, byte.last_access);
+      if (word.fences_when_written == warp_.register_fences ||
+          (is_accumulator && word.fences_when_read == warp_.register_fences)) {
+        report_missing_fence(offset, word.last_access);
       }
-      byte.product = &place_;
-      byte.product_time = warp_.block->grid->now;
-      byte.is_accumulator = is_accumulator;
-      byte.is_tied = !is_accumulator;
+      word.product = &place_;
+      word.product_time = warp_.block->grid->now;
+      word.is_accumulator = is_accumulator;
+      word.is_tied = !is_accumulator;
     }
   }
 
  private:
+  using Positions = std::array<int, warp_size>;
+
   int64_t offset_of(int index) const { return offset_ + int64_t{index} * width_.bits(); }
 
-  // Calls `visit(lane, row, column)` with where each lane's element `index` lies.
-  //
   // A lane holds runs of neighbouring elements: a register's worth of an operand, or two sums. Runs go down
   // through the bands of eight rows first, then along. The right operand is laid out as its transpose.
-  template <typename Visit>
-  void for_each_lane(int index, Visit visit) const {
-    const int run = role_ == Role::accumulator ? 2 : std::max(32 / width_.bits(), 1);
+  int run() const { return role_ == Role::accumulator ? 2 : std::max(32 / width_.bits(), 1); }
+  int position(const Matrix& matrix, int row, int column) const {
+    return role_ == Role::right ? matrix.position(column, row) : matrix.position(row, column);
+  }
+  // Where the first lane's element `index` lies,
+  int first_position(const Matrix& matrix, int index) const {
+    const int runs = index / run();
     const int bands = role_ == Role::right ? 1 : 2;
-    const int first_row = index / run % bands * 8;
-    const int first_column = index / run / bands * 4 * run + index % run;
-    for (int lane = 0; lane < warp_size; ++lane) {
-      const int row = first_row + lane / 4;
-      const int column = first_column + lane % 4 * run;
-      visit(lane, role_ == Role::right ? column : row, role_ == Role::right ? row : column);
-    }
+    return position(matrix, runs % bands * 8, runs / bands * 4 * run() + index % run());
+  }
+  // and how far from it each lane's does.
+  Positions lane_positions(const Matrix& matrix) const {
+    const int down = position(matrix, 1, 0);
+    const int along = position(matrix, 0, run());
+    Positions positions;
+    for (int lane = 0; lane < warp_size; ++lane) positions[lane] = lane / 4 * down + lane % 4 * along;
+    return positions;
   }
 
   [[noreturn]] void report_missing_fence(int64_t offset, const Place* last_access) const {
@@ -262,6 +274,8 @@ Matrix read_shared_operand(Warp& warp, const Statement& statement, bool is_left,
   Matrix matrix(is_left ? extent : depth, is_left ? depth : extent, place.buffer->element.scalar, true);
   const bool is_transposed = descriptor.is_transposed;
   const bool is_upright = is_left != is_transposed;
+  const int64_t down = is_upright ? matrix.position(1, 0) : matrix.position(0, 1);
+  const int64_t along = is_upright ? matrix.position(0, 1) : matrix.position(1, 0);
   Port port(warp, all_lanes, place, Channel::product);
   for (int row = 0; row < (is_transposed ? depth : extent); ++row) {
     for (int column = 0; column < (is_transposed ? extent : depth); column += per_chunk) {
@@ -270,9 +284,14 @@ Matrix read_shared_operand(Warp& warp, const Statement& statement, bool is_left,
       const int64_t offset = address - place.storage->address;
       require_inside(warp, 0, place, offset, row_bytes);
       const Chunk chunk = port.read(offset, row_bytes);
-      for (int element = 0; element < per_chunk; ++element) {
-        matrix.set(is_upright ? row : column + element, is_upright ? column + element : row,
-                   chunk.get(element * bits, bits), chunk.origin(element * bits, bits));
+      const auto position_of = [&](int element) { return row * down + (column + element) * along; };
+      const auto set_as = [&]<typename Word>(Word) {
+        matrix.set(row_bytes / sizeof(Word), position_of,
+                   [&](int element) { return chunk.get<Word>(element * sizeof(Word)); });
+      };
+      bits == 16 ? set_as(uint16_t{}) : bits == 8 ? set_as(uint8_t{}) : set_as(uint32_t{});
+      for (int element = 0; element < per_chunk && !chunk.is_defined; ++element) {
+        matrix.undefine(position_of(element), chunk.origin(element * bits, bits));
       }
     }
   }

@@ -20,18 +20,19 @@ namespace ops = ir::ops;
 using ir::Op;
 
 Model find_model(const ir::OpInfo* info) {
-  for (const ModelTable table : {access_models(), warp_models(), gate_models(), phase_barrier_models(), queue_models(),
-                                 report_models(), tile_models(), tensor_core_models(), tensor_copy_models()}) {
+  for (const ModelTable table :
+       {access_models(), warp_models(), gate_models(), phase_barrier_models(), queue_models(), report_models(),
+        tile_models(), tensor_core_models(), tensor_copy_models(), register_models()}) {
     const auto entry = std::ranges::find(table, info, &ModelEntry::info);
     if (entry != table.end()) return entry->model;
   }
   return nullptr;
 }
 
-// Launches never overlap here, and registers are not scarce.
+// Launches never overlap here.
 bool has_no_effect(const Op& op) {
-  return op.is(ops::annotate_layout) || op.is(ops::annotate_safe_value) || op.is(ops::set_register_limit) ||
-         op.is(ops::launch_wait) || op.is(ops::launch_release);
+  return op.is(ops::annotate_layout) || op.is(ops::annotate_safe_value) || op.is(ops::launch_wait) ||
+         op.is(ops::launch_release);
 }
 
 // A fence lets relaxed atomics order other accesses. Rather than pair the two up, all atomics then do.
@@ -53,7 +54,6 @@ class Decoder {
   void run() {
     block(code_.kernel.body, code_.kernel.span);
     emit({.run = exit_lanes});
-    code_.local_bytes |= 64;  // A pitch that is no large power of two spreads the lanes over the host's cache.
   }
 
  private:
@@ -182,6 +182,7 @@ class Decoder {
     }
     if (!op.operands.empty() || !op.results.empty()) {
       statement.type = (op.operands.empty() ? op.results : op.operands)[0].type();
+      statement.width = Width(statement.type);
     }
     emit({.run = run_model, .statement = &statement});
     note_effects(op, statement);
@@ -195,6 +196,7 @@ class Decoder {
         (is_global && (is_atomic || shares_bytes || op.attributes.has("combiner")))) {
       code_.has_independent_blocks = false;
     }
+    if (op.is(ops::async_load)) code_.has_async_loads = true;
     if (is_atomic && op.attributes.text("order", "relaxed") != "relaxed") code_.has_ordered_atomics = true;
     if ((op.is(ops::barrier_init) || op.is(cuda::ops::mbarrier_init)) &&
         std::ranges::count(barrier_storages_, statement.places[0]->storage) == 0) {

@@ -21,7 +21,12 @@ void map(Warp& warp, const Instruction& instruction, Function function) {
   Register& out = warp[instruction.out];
   const Register& left = warp[instruction.in[0]];
   const Register& right = warp[instruction.in[1]];
-  map_lanes(out.bits.data(), left.bits.data(), right.bits.data(), function);
+  if (left.is_uniform && right.is_uniform) {
+    out.fill(function(left.bits[0], right.bits[0]));
+  } else {
+    map_lanes(out.bits.data(), left.bits.data(), right.bits.data(), function);
+    out.is_uniform = false;
+  }
   out.undefined = 0;
   if ((left.undefined | right.undefined) != 0) inherit_undefined(warp, instruction, 2);
 }
@@ -69,7 +74,7 @@ uint64_t compute_integers(uint64_t left, uint64_t right) {
 
 template <ExprKind kind, typename Number>
 void run_integers(Warp& warp, const Instruction& instruction) {
-  const Width width(instruction.type);
+  const Width width = instruction.width;
   if (instruction.type == Scalar::boolean) {
     map(warp, instruction,
         [](uint64_t left, uint64_t right) { return uint64_t{compute_integers<kind, Number>(left, right) != 0}; });
@@ -209,6 +214,7 @@ void select_lanes(Warp& warp, const Instruction& instruction) {
   for (int lane = 0; lane < warp_size; ++lane) {
     out.bits[lane] = condition.bits[lane] != 0 ? if_true.bits[lane] : if_false.bits[lane];
   }
+  out.is_uniform = condition.is_uniform && (condition.bits[0] != 0 ? if_true : if_false).is_uniform;
   out.undefined = 0;
   for (const int lane : EachLane{(condition.undefined | if_true.undefined | if_false.undefined) & warp.active}) {
     const Register& chosen = condition.bits[lane] != 0 ? if_true : if_false;
@@ -224,7 +230,7 @@ void narrow_guard(Warp& warp, const Instruction& instruction) {
 }
 
 void extract_bits(Warp& warp, const Instruction& instruction) {
-  const Width width(instruction.type);
+  const Width width = instruction.width;
   const uint32_t shift = instruction.immediate;
   map(warp, instruction, [=](uint64_t value, uint64_t) { return width.wrap(value >> shift); });
 }
@@ -240,6 +246,7 @@ void move_active(Warp& warp, const Instruction& instruction) {
   const Register& in = warp[instruction.in[0]];
   if (warp.active == warp.live && in.undefined == 0) {
     out.bits = in.bits;
+    out.is_uniform = in.is_uniform;
     out.undefined = 0;
     return;
   }

@@ -8,6 +8,7 @@
 
 #include "ir/math_functions.h"
 #include "ir/program.h"
+#include "sim/machine/numbers.h"
 
 namespace tilewright::sim {
 
@@ -89,7 +90,8 @@ struct Statement {
   std::vector<Value> operands;
   std::vector<Value> results;
   std::vector<const Place*> places;
-  ir::Type type;                    // Of the elements that a load or store moves.
+  ir::Type type;  // Of the elements that a load or store moves.
+  Width width{type};
   std::optional<RegisterId> guard;  // A load happens only in the lanes where this is true.
   Team team;
   ir::Span span;
@@ -108,6 +110,7 @@ struct Instruction {
   ir::Scalar source = ir::Scalar::int32;  // The type of the first input.
   ir::Rounding rounding = ir::Rounding::nearest_even;
   const Statement* statement = nullptr;
+  Width width{type};
 };
 
 struct Code {
@@ -134,6 +137,7 @@ struct Code {
   int64_t phase_barriers = 0;
   bool has_memory_fence = false;  // Relaxed atomics may then order other accesses.
   bool has_ordered_atomics = false;
+  bool has_async_loads = false;
   bool has_independent_blocks = true;  // They may run on several host threads with the same outcome.
 
   int warps() const { return static_cast<int>(kernel.threads + warp_size - 1) / warp_size; }

@@ -152,6 +152,7 @@ void call_function(Warp& warp, const Instruction& instruction) {
       out = function.on_bits(in);
     }
   }
+  warp[instruction.out].is_uniform = false;
   inherit_undefined(warp, instruction, 3);
 }
 

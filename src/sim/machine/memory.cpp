@@ -1,8 +1,5 @@
 #include "sim/machine/memory.h"
 
-#include <algorithm>
-#include <cstring>
-
 #include "sim/check/findings.h"
 #include "support/integer.h"
 
@@ -31,6 +28,16 @@ std::optional<int64_t> bit_offset_of(Warp& warp, int lane, const Place& place, i
     offset += static_cast<uint64_t>(index) * warp[axis.stride].bits[lane];
   }
   return static_cast<int64_t>(offset * place.element_bits);
+}
+
+// Calls `visit(bytes)`. The commonest sizes come as constants, so that its loops and copies are unrolled.
+template <typename Visit>
+void with_size(int bytes, Visit visit) {
+  switch (bytes) {
+    case 16: return visit(std::integral_constant<int, 16>{});
+    case 4: return visit(std::integral_constant<int, 4>{});
+    default: return visit(bytes);
+  }
 }
 
 }  // namespace
@@ -81,26 +88,6 @@ uint64_t address_of(Warp& warp, int lane, const Place& place, int64_t offset) {
   return (tensor != nullptr ? tensor->address : storage.address) + offset;
 }
 
-uint64_t Chunk::get(int first_bit, int bits) const {
-  const uint8_t* first = &data[first_bit / 8];
-  const auto as = [&](auto value) {
-    std::memcpy(&value, first, sizeof(value));
-    return uint64_t{value};
-  };
-  switch (bits) {
-    case 4: return *first >> (first_bit % 8) & 0xF;
-    case 8: return *first;
-    case 16: return as(uint16_t{});
-    case 32: return as(uint32_t{});
-    default: return as(uint64_t{});
-  }
-}
-
-Origin Chunk::origin(int first_bit, int bits) const {
-  if (is_defined) return 0;
-  return *std::max_element(origins.begin() + first_bit / 8, origins.begin() + (first_bit + bits + 7) / 8);
-}
-
 void Chunk::set(int first_bit, int bits, uint64_t value, Origin origin) {
   const int first = first_bit / 8;
   if (bits == 4) {
@@ -119,15 +106,19 @@ Port::Port(Warp& warp, Lanes lanes, const Place& place, Channel channel, int age
       place_(place),
       lane_(first_lane(lanes)),
       base_(address_of(warp, lane_, place, 0)),
-      tensor_(tensor_of(warp, *place.storage)) {
+      tensor_(tensor_of(warp, *place.storage)),
+      written_state_(ThreadBlock::written | place.storage->index) {
   const bool is_shared = place.storage->memory == Memory::shared;
   if (place.storage->memory == Memory::local) report_wrong_memory(place, "shared or global");
   if (!block_.is_checked || (tensor_ != nullptr && !tensor_->may_change)) return;
 
   Grid& grid = *block_.grid;
   shadow_ = is_shared ? &block_.shadow : &grid.shadow;
-  if (channel != Channel::bulk_load) {
-    agent = channel == Channel::thread ? thread_agent(warp.index, 0) : channel_agent(warp.index, channel);
+  switch (channel) {
+    case Channel::thread: agent = thread_agent(warp.index, 0); break;
+    case Channel::async_load: agent = block_.async_load_agent(warp.thread(0)); break;
+    case Channel::bulk_load: break;
+    default: agent = channel_agent(warp.index, channel);
   }
   access_ = {.block = block_.id,
              .place = place.index,
@@ -140,6 +131,7 @@ Port::Port(Warp& warp, Lanes lanes, const Place& place, Channel channel, int age
   // Order can pass through the atomics of a block that is not checked, where it would be lost.
   viewpoint_ = {.clock = &clock,
                 .own_block = clock.find(block_.id),
+                .own_async_loads = warp.queue(Channel::async_load).awaited[lane_],
                 .grid_time = grid.barrier_time,
                 .sees_other_blocks = !(grid.launch->is_sampled && block_.code->has_ordered_atomics)};
 }
@@ -165,33 +157,38 @@ void Port::touch(int64_t offset, int bytes, Touch touch) {
 
 Chunk Port::peek(int64_t offset, int bytes) {
   Chunk chunk{.bytes = bytes};
-  std::memcpy(chunk.data.data(), pointer(offset, bytes, false), bytes);
-  if (!block_.is_checked) return chunk;
+  const uint8_t* source = pointer(offset, bytes, false);
+  bool is_suspect = block_.is_checked && tensor_ != nullptr && !tensor_->written.empty();
+  with_size(bytes, [&](auto size) {
+    std::memcpy(chunk.data.data(), source, size);
+    if (!block_.is_checked || place_.storage->memory != Memory::shared) return;
+    const uint32_t* states = &block_.shared_states[base_ + offset];
+    uint32_t differences = 0;
+    for (int byte = 0; byte < size; ++byte) differences |= states[byte] ^ written_state_;
+    is_suspect = differences != 0;
+  });
+  if (is_suspect) find_undefined(offset, chunk);
+  return chunk;
+}
+
+void Port::find_undefined(int64_t offset, Chunk& chunk) {
   const auto undefine = [&](int byte, const Storage* overwritten_by) {
     const int64_t element = offset + byte - byte % std::max(place_.element_bits / 8, 1);
     chunk.origins[byte] = block_.intern({&place_.span, &place_, element, overwritten_by});
     chunk.is_defined = false;
   };
-  if (place_.storage->memory == Memory::shared) {
-    const uint32_t* states = &block_.shared_states[base_ + offset];
-    for (int byte = 0; byte < bytes; ++byte) {
-      const uint32_t state = states[byte];
-      if (state == (ThreadBlock::written | place_.storage->index)) continue;
-      if (state >= ThreadBlock::written) {
-        undefine(byte, &block_.code->storages[state - ThreadBlock::written]);
-      } else if (state == 0) {
-        undefine(byte, nullptr);
-      } else {
-        chunk.origins[byte] = state;
-        chunk.is_defined = false;
-      }
-    }
-  } else if (tensor_ != nullptr && !tensor_->written.empty()) {
-    for (int byte = 0; byte < bytes; ++byte) {
+  for (int byte = 0; byte < chunk.bytes; ++byte) {
+    if (tensor_ != nullptr) {
       if (tensor_->written[offset + byte - tensor_->begin] == 0) undefine(byte, nullptr);
+    } else if (const uint32_t state = block_.shared_states[base_ + offset + byte]; state == 0) {
+      undefine(byte, nullptr);
+    } else if (state < ThreadBlock::written) {
+      chunk.origins[byte] = state;
+      chunk.is_defined = false;
+    } else if (state != written_state_) {
+      undefine(byte, &block_.code->storages[state - ThreadBlock::written]);
     }
   }
-  return chunk;
 }
 
 Chunk Port::read(int64_t offset, int bytes, Touch kind) {
@@ -200,11 +197,18 @@ Chunk Port::read(int64_t offset, int bytes, Touch kind) {
 }
 
 void Port::mark_written(int64_t offset, const Chunk& chunk) {
+  if (place_.storage->memory == Memory::shared) {
+    uint32_t* states = &block_.shared_states[base_ + offset];
+    with_size(chunk.bytes, [&](auto size) { std::fill_n(states, int{size}, uint32_t{written_state_}); });
+    for (int byte = 0; byte < chunk.bytes && !chunk.is_defined; ++byte) {
+      if (chunk.origins[byte] != 0) states[byte] = chunk.origins[byte];
+    }
+    return;
+  }
+  if (chunk.is_defined && (tensor_ == nullptr || tensor_->written.empty())) return;
   for (int byte = 0; byte < chunk.bytes; ++byte) {
     const Origin origin = chunk.origins[byte];
-    if (place_.storage->memory == Memory::shared) {
-      block_.shared_states[base_ + offset + byte] = origin != 0 ? origin : ThreadBlock::written | place_.storage->index;
-    } else if (origin != 0 && (tensor_ == nullptr || !tensor_->is_scratch)) {
+    if (origin != 0 && (tensor_ == nullptr || !tensor_->is_scratch)) {
       report_undefined_output(warp_, lane_, origin, place_, offset + byte);
     } else if (tensor_ != nullptr && !tensor_->written.empty()) {
       tensor_->written[offset + byte - tensor_->begin] = origin == 0 ? 1 : 0;
@@ -214,7 +218,8 @@ void Port::mark_written(int64_t offset, const Chunk& chunk) {
 
 void Port::write(int64_t offset, const Chunk& chunk, Touch kind) {
   uint8_t* target = pointer(offset, chunk.bytes, true);
-  const bool changes = std::memcmp(target, chunk.data.data(), chunk.bytes) != 0;
+  bool changes = false;
+  with_size(chunk.bytes, [&](auto size) { changes = std::memcmp(target, chunk.data.data(), size) != 0; });
   if (block_.is_checked) {
     // What happens to lie in unwritten memory is no one's value.
     bool is_repeat = !changes && kind == Touch::write && access_.channel != Channel::bulk_load;
@@ -223,7 +228,7 @@ void Port::write(int64_t offset, const Chunk& chunk, Touch kind) {
     mark_written(offset, chunk);
   }
   if (!changes) return;
-  std::memcpy(target, chunk.data.data(), chunk.bytes);
+  with_size(chunk.bytes, [&](auto size) { std::memcpy(target, chunk.data.data(), size); });
   ++block_.grid->visible_changes;
 }
 

@@ -1,6 +1,9 @@
 // Reading and writing memory. Every access is tested against its buffer, and a checked block's are recorded.
 #pragma once
 
+#include <algorithm>
+#include <cstring>
+
 #include "sim/machine/state.h"
 
 namespace tilewright::sim {
@@ -32,8 +35,25 @@ struct Chunk {
   std::array<Origin, capacity> origins{};
 
   // Elements are counted in bits, and zero-extended.
-  uint64_t get(int first_bit, int bits) const;
-  Origin origin(int first_bit, int bits) const;
+  uint64_t get(int first_bit, int bits) const {
+    switch (bits) {
+      case 4: return data[first_bit / 8] >> (first_bit % 8) & 0xF;
+      case 8: return data[first_bit / 8];
+      case 16: return get<uint16_t>(first_bit / 8);
+      case 32: return get<uint32_t>(first_bit / 8);
+      default: return get<uint64_t>(first_bit / 8);
+    }
+  }
+  template <typename Word>
+  Word get(int first_byte) const {
+    Word word;
+    std::memcpy(&word, &data[first_byte], sizeof(word));
+    return word;
+  }
+  Origin origin(int first_bit, int bits) const {
+    if (is_defined) return 0;
+    return *std::max_element(origins.begin() + first_bit / 8, origins.begin() + (first_bit + bits + 7) / 8);
+  }
   void set(int first_bit, int bits, uint64_t value, Origin origin);
 };
 
@@ -41,7 +61,7 @@ struct Chunk {
 // bytes from the start of the storage, and have been tested already.
 class Port {
  public:
-  // A bulk load's `agent` is its barrier's.
+  // A bulk load's `agent` is its barrier's. The others follow from the channel.
   Port(Warp& warp, Lanes lanes, const Place& place, Channel channel = Channel::thread, int agent = 0);
 
   Chunk read(int64_t offset, int bytes, Touch touch = Touch::read);
@@ -56,6 +76,7 @@ class Port {
  private:
   void touch(int64_t offset, int bytes, Touch touch);
   uint8_t* pointer(int64_t offset, int bytes, bool to_write);
+  void find_undefined(int64_t offset, Chunk& chunk);
   void mark_written(int64_t offset, const Chunk& chunk);
 
   Warp& warp_;
@@ -64,6 +85,7 @@ class Port {
   int lane_;
   uint64_t base_;
   Tensor* tensor_ = nullptr;
+  uint32_t written_state_;  // Of the shared bytes that hold a value of this storage.
   Shadow* shadow_ = nullptr;
   std::array<int, 2> trims_{};
   Access access_;

@@ -12,24 +12,25 @@
 #include "sim/check/findings.h"
 #include "sim/check/hangs.h"
 #include "sim/models/tiles.h"
+#include "support/integer.h"
 
 namespace tilewright::sim {
 namespace {
 
 // Memory starts as NaN or -1, so that a result which depends on it is plainly wrong.
-constexpr uint8_t garbage = 0xFF;
+constexpr uint32_t garbage = 0xFFFFFFFF;
 
 void preset_registers(Warp& warp, const Launch& launch, bool is_new) {
   using enum Code::Preset::Kind;
   for (const Code::Preset& preset : launch.code->presets) {
     if (!is_new && preset.kind != block_index) continue;
-    auto& bits = warp[preset.id].bits;
+    Register& out = warp[preset.id];
     switch (preset.kind) {
-      case constant: bits.fill(preset.value); break;
-      case parameter: bits.fill(Width(preset.type).wrap(launch.slots[preset.value])); break;
-      case block_index: bits.fill(warp.block->index[preset.value]); break;
-      case thread_index: std::iota(bits.begin(), bits.end(), warp.thread(0)); break;
-      case processor_count: bits.fill(launch.settings->processors); break;
+      case constant: out.fill(preset.value); break;
+      case parameter: out.fill(Width(preset.type).wrap(launch.slots[preset.value])); break;
+      case block_index: out.fill(warp.block->index[preset.value]); break;
+      case thread_index: std::iota(out.bits.begin(), out.bits.end(), warp.thread(0)); break;
+      case processor_count: out.fill(launch.settings->processors); break;
     }
   }
 }
@@ -43,15 +44,12 @@ void start_warp(Warp& warp, ThreadBlock& block, int index) {
           .live = Team{0, static_cast<int>(code.kernel.threads)}.lanes_of(index),
           .registers = std::move(warp.registers),
           .locals = std::move(warp.locals),
-          .local_bytes = std::move(warp.local_bytes),
-          .local_origins = std::move(warp.local_origins)};
+          .local_states = std::move(warp.local_states)};
   warp.paths.push_back({.lanes = warp.live});
   warp.registers.resize(code.register_count);
-  warp.locals.assign(code.local_bytes * warp_size, garbage);
-  if (block.is_checked) {
-    warp.local_bytes.assign(code.local_bytes, {});
-    warp.local_origins.assign(code.local_bytes * warp_size, 0);
-  }
+  warp.locals.resize(ceil_divide(code.local_bytes, sizeof(uint32_t)));
+  for (LocalWord& word : warp.locals) word.fill(garbage);
+  if (block.is_checked) warp.local_states.assign(warp.locals.size(), {});
   preset_registers(warp, *block.grid->launch, is_new);
 }
 
@@ -70,7 +68,7 @@ void start_block(ThreadBlock& block, Grid& grid, Cluster& cluster, const std::ar
            .shadow = std::move(block.shadow),
            .shared_states = std::move(block.shared_states)};
   ++grid.started_blocks;
-  block.shared.assign(code.shared_bytes, garbage);
+  block.shared.assign(code.shared_bytes, static_cast<uint8_t>(garbage));
   if (is_checked) {
     grid.block_indices.push_back(index);
     block.shadow.clear();
@@ -121,8 +119,8 @@ bool run_warp(Warp& warp) {
 
 class Scheduler {
  public:
-  Scheduler(const Launch& launch, FunctionRef<std::optional<Job>()> next_job)
-      : grid_{.launch = &launch}, next_job_(next_job), random_(launch.settings->schedule_seed) {}
+  Scheduler(const Launch& launch, FunctionRef<std::optional<Job>()> next_job, FunctionRef<void()> poll)
+      : grid_{.launch = &launch, .poll = poll}, next_job_(next_job), random_(launch.settings->schedule_seed) {}
 
   void run() {
     while (!grid_.resident.empty() || admit(1)) {
@@ -156,6 +154,7 @@ class Scheduler {
     while (grid_.resident.size() < std::min(before + count, capacity())) {
       const std::optional<Job> job = next_job_();
       if (!job) break;
+      grid_.poll();
       grid_.resident.push_back(spare_ ? std::move(spare_) : std::make_unique<Cluster>());
       start_cluster(*grid_.resident.back(), *job);
     }
@@ -261,8 +260,8 @@ class Scheduler {
 
 }  // namespace
 
-void run_clusters(const Launch& launch, FunctionRef<std::optional<Job>()> next_job) {
-  Scheduler(launch, next_job).run();
+void run_clusters(const Launch& launch, FunctionRef<std::optional<Job>()> next_job, FunctionRef<void()> poll) {
+  Scheduler(launch, next_job, poll).run();
 }
 
 }  // namespace tilewright::sim

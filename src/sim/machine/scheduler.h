@@ -2,7 +2,6 @@
 #pragma once
 
 #include "sim/machine/state.h"
-#include "support/function_ref.h"
 
 namespace tilewright::sim {
 
@@ -11,7 +10,7 @@ struct Job {
   bool is_checked = false;
 };
 
-// Takes jobs until there are none left.
-void run_clusters(const Launch& launch, FunctionRef<std::optional<Job>()> next_job);
+// Takes jobs until there are none left. Calls `poll` before each, and now and then while it runs.
+void run_clusters(const Launch& launch, FunctionRef<std::optional<Job>()> next_job, FunctionRef<void()> poll);
 
 }  // namespace tilewright::sim

@@ -12,12 +12,14 @@ Lanes Team::lanes_of(int warp) const {
 }
 
 Lanes Register::true_lanes() const {
+  if (is_uniform) return bits[0] != 0 ? all_lanes : 0;
   Lanes lanes = 0;
   for (int lane = 0; lane < warp_size; ++lane) lanes |= static_cast<Lanes>(bits[lane] != 0) << lane;
   return lanes;
 }
 
 Lanes Register::matching_first(Lanes lanes) const {
+  if (is_uniform) return lanes;
   const uint64_t first = bits[first_lane(lanes)];
   uint64_t differences = 0;
   for (const uint64_t value : bits) differences |= value ^ first;
@@ -35,8 +37,10 @@ void Warp::divert(const Path& path) {
 }
 
 void Warp::jump(Lanes lanes, uint32_t target) {
+  constexpr uint32_t jumps_per_poll = 4096;
   if (lanes == 0) return;
   ++jumps;
+  if (++block->grid->jumps % jumps_per_poll == 0) block->grid->poll();
   if (lanes == active && paths.empty()) {
     position = target;
   } else {

@@ -6,8 +6,8 @@
 
 #include "sim/check/shadow.h"
 #include "sim/machine/mappings.h"
-#include "sim/machine/numbers.h"
 #include "sim/sim.h"
+#include "support/function_ref.h"
 
 namespace tilewright::sim {
 
@@ -24,14 +24,20 @@ struct OriginRecord {
 struct Register {
   alignas(32) std::array<uint64_t, warp_size> bits{};
   Lanes undefined = 0;
+  bool is_uniform = false;  // All lanes are known to hold the same bits. Whoever writes `bits` keeps it true.
   std::array<Origin, warp_size> origins{};  // Of the undefined lanes.
 
   int64_t integer(int lane) const { return static_cast<int64_t>(bits[lane]); }
   Origin origin(int lane) const { return (undefined & lane_bit(lane)) != 0 ? origins[lane] : 0; }
   void set(int lane, uint64_t value, Origin origin) {
     bits[lane] = value;
+    is_uniform = false;
     origins[lane] = origin;
     undefined = (undefined & ~lane_bit(lane)) | (origin != 0 ? lane_bit(lane) : 0);
+  }
+  void fill(uint64_t value) {
+    bits.fill(value);
+    is_uniform = true;
   }
   Lanes true_lanes() const;
   // Those of `lanes` that hold the same value as the first of them.
@@ -40,10 +46,11 @@ struct Register {
 
 enum class Wait : uint8_t {
   none,
-  warp,   // For more lanes of the warp.
-  phase,  // For a phase barrier.
-  spin,   // Gave way in a `while` loop.
-  step,   // For the team to finish a tile-level statement.
+  warp,       // For more lanes of the warp.
+  phase,      // For a phase barrier.
+  registers,  // For other warps to give some up.
+  spin,       // Gave way in a `while` loop.
+  step,       // For the team to finish a tile-level statement.
 };
 
 // Lanes of a warp that are at the same instruction.
@@ -55,9 +62,12 @@ struct Path {
   int64_t barrier = 0;                   // The phase barrier's shared address.
 };
 
-// What the checker knows of one byte of every lane's locals.
-struct LocalByte {
-  Lanes undefined = all_lanes;
+// The same four bytes of every lane's locals: one register of the hardware.
+using LocalWord = std::array<uint32_t, warp_size>;
+
+// What the checker knows of a LocalWord.
+struct WordState {
+  std::array<Lanes, 4> undefined{all_lanes, all_lanes, all_lanes, all_lanes};  // Byte by byte.
   uint32_t fences_when_read = 0;  // How many register fences the warp had passed at the last plain access.
   uint32_t fences_when_written = 0;
   const Place* last_access = nullptr;
@@ -70,7 +80,8 @@ struct LocalByte {
 // Asynchronous work that is waited for in groups.
 struct Queue {
   std::array<std::vector<Time>, warp_size> groups;  // Per lane, when each group still in flight was closed.
-  Time complete = 0;                                // The latest time that any lane has waited for.
+  std::array<Time, warp_size> awaited{};            // Per lane, the latest time that it has waited for,
+  Time complete = 0;                                // and the latest of those.
   Time last_start = 0;
   const Statement* last_statement = nullptr;
   int last_lane = 0;
@@ -86,7 +97,7 @@ struct Warp {
   int index = 0;
   Lanes live = 0;
   std::vector<Register> registers;
-  std::vector<uint8_t> locals;  // Lane by lane.
+  std::vector<LocalWord> locals;
 
   // The running path goes on until `position` reaches `limit`.
   uint32_t position = 0;
@@ -98,19 +109,19 @@ struct Warp {
   const Statement* last_loop = nullptr;  // The `while` of its latest trip.
   const Gate* gate = nullptr;            // The barrier that holds the whole warp.
   const Statement* gate_statement = nullptr;
-  bool is_stopped = false;  // By a finding that is held back.
+  int64_t extra_registers = 0;  // Per thread, against the start. Negative once it has given some up.
+  bool is_stopped = false;      // By a finding that is held back.
 
   std::array<Clock, warp_size> clocks;
-  std::vector<LocalByte> local_bytes;
-  std::vector<Origin> local_origins;  // Byte by byte, then lane by lane. 0 is "never written".
+  std::vector<WordState> local_states;
+  // Byte by byte, then lane by lane. 0 is "never written". Empty until a local is given an undefined value.
+  std::vector<Origin> local_origins;
   uint32_t register_fences = 0;
-  std::array<Queue, 4> queues;
+  std::array<Queue, static_cast<size_t>(Channel::bulk_load)> queues;
 
   Register& operator[](RegisterId id) { return registers[id]; }
   Register& operand(const Statement& statement, size_t number) { return registers[statement.operands.at(number)[0]]; }
-  Queue& queue(Channel channel) {
-    return queues[static_cast<size_t>(channel) - static_cast<size_t>(Channel::async_load)];
-  }
+  Queue& queue(Channel channel) { return queues[static_cast<size_t>(channel)]; }
   int thread(int lane) const { return index * warp_size + lane; }
 
   // Sends some of the active lanes elsewhere, or leaves them waiting.
@@ -124,10 +135,19 @@ struct Warp {
 struct Gate {
   int expected = 0;  // Warps.
   int arrived = 0;
+  uint32_t arrived_warps = 0;  // One bit each.
   std::vector<Warp*> waiting;
   const Statement* first_statement = nullptr;
   bool is_counted = false;  // In the grid's `blocks_at_barrier`.
   Clock clock;
+};
+
+// A warp's use of a phase barrier, which has to come before the running phase ends.
+struct Passage {
+  const Statement* statement = nullptr;
+  int warp = 0;
+  Lanes lanes = 0;
+  Time time = 0;
 };
 
 struct PhaseBarrier {
@@ -137,10 +157,16 @@ struct PhaseBarrier {
   int64_t count = 0;
   int64_t missing_arrivals = 0;
   int64_t missing_bytes = 0;
-  int64_t phase = 0;     // How many have ended.
-  int unfenced_by = -1;  // The thread that initialised it, until that passes a fence.
-  Clock arrivals;        // All so far.
-  Clock released;        // Those up to the end of the last phase.
+  int64_t phase = 0;      // How many have ended.
+  int unfenced_by = -1;   // The thread that initialised it, until that passes a fence.
+  Clock arrivals;         // All so far.
+  Clock released;         // Those up to the end of the last phase.
+  Clock released_before;  // And of the one before.
+  // The waits and the announcements of bytes in this phase that no arrival has been seen to follow.
+  std::vector<Passage> waits;
+  std::vector<Passage> announcements;
+  std::map<int, int64_t> seen_phases;           // By warp, how many had ended at its last wait.
+  std::optional<ir::CheckError> early_arrival;  // It does harm only if someone waits afterwards.
   const Statement* unawaited_copy = nullptr;
   int64_t copy_phase = 0;
 };
@@ -159,6 +185,7 @@ struct ThreadBlock {
   std::array<int64_t, 3> index{};
   std::vector<Warp> warps;
   int live_warps = 0;
+  uint32_t exited_warps = 0;  // One bit each.
   std::vector<uint8_t> shared;
   std::array<Gate, named_barriers> gates;
   Gate cluster_gate;
@@ -173,7 +200,9 @@ struct ThreadBlock {
   std::vector<OriginRecord> origins;
   std::map<std::pair<const void*, int64_t>, Origin> origin_index;
 
-  size_t agent_count() const { return warps.size() * agents_per_warp + code->phase_barriers; }
+  int barrier_agent(int64_t number) const { return static_cast<int>(warps.size() * agents_per_warp + number); }
+  int async_load_agent(int thread) const { return barrier_agent(code->phase_barriers) + thread; }
+  size_t agent_count() const { return async_load_agent(code->has_async_loads ? code->warps() * warp_size : 0); }
   Knowledge* agents_in(Clock& clock) const { return clock.edit(id, agent_count()); }
   Origin intern(const OriginRecord& record);
 };
@@ -210,6 +239,8 @@ struct Launch {
 // The blocks that one host thread runs.
 struct Grid {
   const Launch* launch = nullptr;
+  FunctionRef<void()> poll;
+  uint32_t jumps = 0;
   std::vector<std::unique_ptr<Cluster>> resident;
   int64_t started_blocks = 0;
   int64_t blocks_at_barrier = 0;

@@ -23,7 +23,7 @@ struct Piece {
 struct Elements {
   Elements(Warp& warp, const Statement& statement, Lanes lanes)
       : place(*statement.places[0]),
-        width(statement.type),
+        width(statement.width),
         count(statement.type.lanes),
         location(locate(warp, place, lanes, int64_t{count} * width.bits())) {}
 
@@ -190,6 +190,7 @@ void load_elements(Warp& warp, const Statement& statement) {
     if (elements.location.lanes == lanes) continue;
     const Value& safe = statement.operands[0];
     out.bits = warp[safe[element % safe.size()]].bits;
+    out.is_uniform = false;
   }
   load_as(warp, statement, elements, Touch::read);
 }

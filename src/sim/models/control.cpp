@@ -20,6 +20,9 @@ void jump_unless_below(Warp& warp, const Instruction& instruction) {
   const Register& index = warp[instruction.in[0]];
   const Register& extent = warp[instruction.in[1]];
   require_defined(warp, extent, warp.active, instruction.statement->span, Use::branch);
+  if (index.is_uniform && extent.is_uniform) {
+    return warp.jump(index.integer(0) < extent.integer(0) ? 0 : warp.active, instruction.immediate);
+  }
   Lanes finished = 0;
   for (int lane = 0; lane < warp_size; ++lane) {
     finished |= static_cast<Lanes>(index.integer(lane) >= extent.integer(lane)) << lane;
@@ -34,7 +37,11 @@ void jump_unless_in_team(Warp& warp, const Instruction& instruction) {
 void repeat_counted(Warp& warp, const Instruction& instruction) {
   Register& index = warp[instruction.out];
   const Lanes active = warp.active;
-  for (int lane = 0; lane < warp_size; ++lane) index.bits[lane] += active >> lane & 1;
+  if (index.is_uniform && active == warp.live) {
+    index.fill(index.bits[0] + 1);
+  } else {
+    for (const int lane : EachLane{active}) index.set(lane, index.bits[lane] + 1, 0);
+  }
   warp.jump(active, instruction.immediate);
 }
 
@@ -56,6 +63,7 @@ void exit_lanes(Warp& warp, const Instruction&) {
   warp.limit = 0;
   if (warp.live != 0) return;
   --block.live_warps;
+  block.exited_warps |= uint32_t{1} << warp.index;
   open_gates(block);
 }
 

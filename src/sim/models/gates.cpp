@@ -16,7 +16,8 @@ int warps_in(int64_t threads) { return static_cast<int>(ceil_divide(threads, war
 // A barrier for the whole block does not wait for warps that have exited.
 bool is_full(const ThreadBlock& block, const Gate& gate) {
   const bool is_for_all = gate.expected == std::ssize(block.warps);
-  return gate.arrived > 0 && gate.arrived >= (is_for_all ? block.live_warps : gate.expected);
+  const int excused = is_for_all ? std::popcount(block.exited_warps & ~gate.arrived_warps) : 0;
+  return gate.arrived > 0 && gate.arrived + excused >= gate.expected;
 }
 
 void open(ThreadBlock& block, Gate& gate, const Clock& clock) {
@@ -33,10 +34,19 @@ void arrive_at_gate(Warp& warp, const Statement& statement, Gate& gate, int expe
     throw ir::CheckError(statement.span, "mismatched barrier: {} expect {} threads where others expect {}",
                          name_threads(warp, warp.active), expected * warp_size, gate.expected * warp_size)
         .note_at(gate.first_statement->span, "the others arrived here")
-        .hint("give each group of threads a barrier id of its own");
+        .hint("name the same count wherever a barrier is met, and give each group of threads an id of its own");
+  }
+  const Statement& first = *gate.first_statement;
+  if (&first != &statement && first.op->attributes.flag("team") && statement.op->attributes.flag("team")) {
+    throw ir::CheckError(statement.span, "divergent barrier: {} reach this one while {} wait at another",
+                         name_threads(warp, warp.active),
+                         name_threads(threads_of(gate.waiting.front()->index, gate.waiting.front()->live)))
+        .note_at(first.span, "they wait here")
+        .hint("a branch or loop around a barrier or a tile statement must go the same way in all of its threads");
   }
   release(warp, warp.active, gate.clock);
   ++gate.arrived;
+  gate.arrived_warps |= uint32_t{1} << warp.index;
   if (waits) {
     gate.waiting.push_back(&warp);
     warp.gate = &gate;

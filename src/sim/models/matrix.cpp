@@ -7,6 +7,10 @@ namespace {
 
 constexpr int strip = 8;  // Columns that are summed together, in vector registers.
 
+// Most of a large kernel's time goes here, so it is also compiled for wider vectors. The results are the same.
+#if defined(__x86_64__) && defined(__GLIBC__)
+[[gnu::target_clones("avx2", "default")]]
+#endif
 void add_row_product(double* __restrict sums, const double* row, const double* right, int64_t depth, int64_t pitch) {
   for (int64_t first = 0; first < pitch; first += strip) {
     std::array<double, strip> totals{};
@@ -35,9 +39,10 @@ uint64_t Matrix::narrow(double value) const {
   return ir::Type(type_).is_float() ? encode(type_, value) : width_.wrap(encode(Scalar::int64, value));
 }
 
-void Matrix::undefine(int64_t index, Origin origin) {
+void Matrix::undefine(int64_t position, Origin origin) {
+  if (origin == 0) return;
   origins_.resize(values_.size());
-  if (origins_[index] == 0) origins_[index] = origin;
+  if (origins_[position] == 0) origins_[position] = origin;
 }
 
 void Matrix::add_product(const Matrix& left, const Matrix& right) {
@@ -45,18 +50,19 @@ void Matrix::add_product(const Matrix& left, const Matrix& right) {
     add_row_product(values_.data() + row * pitch_, left.values_.data() + row * left.pitch_, right.values_.data(),
                     right.rows_, pitch_);
   }
-  if (left.origins_.empty() && right.origins_.empty()) return;
+  if (left.is_defined() && right.is_defined()) return;
   std::vector<Origin> of_rows(rows_);
   std::vector<Origin> of_columns(columns_);
   for (int64_t step = 0; step < right.rows_; ++step) {
-    for (int64_t row = 0; row < rows_; ++row) of_rows[row] = std::max(of_rows[row], left.origin(row, step));
+    for (int64_t row = 0; row < rows_; ++row)
+      of_rows[row] = std::max(of_rows[row], left.origin(left.position(row, step)));
     for (int64_t column = 0; column < columns_; ++column) {
-      of_columns[column] = std::max(of_columns[column], right.origin(step, column));
+      of_columns[column] = std::max(of_columns[column], right.origin(right.position(step, column)));
     }
   }
   for (int64_t row = 0; row < rows_; ++row) {
     for (int64_t column = 0; column < columns_; ++column) {
-      undefine(row * pitch_ + column, std::max(of_rows[row], of_columns[column]));
+      undefine(position(row, column), std::max(of_rows[row], of_columns[column]));
     }
   }
 }

@@ -14,28 +14,32 @@ class Matrix {
   Matrix(int64_t rows, int64_t columns, Scalar type, bool is_tf32 = false);
 
   Width width() const { return width_; }
-  void set(int64_t row, int64_t column, uint64_t bits, Origin origin) {
-    const int64_t index = row * pitch_ + column;
-    bits &= mask_;
-    if (table_ != nullptr) {
-      values_[index] = table_[bits];
-    } else {
-      values_[index] = type_ == Scalar::float32 ? as_float(bits) : decode(type_, width_.wrap(bits));
-    }
-    if (origin != 0) undefine(index, origin);
+  // Positions add up: that of (a + c, b + d) is that of (a, b) plus that of (c, d).
+  int64_t position(int64_t row, int64_t column) const { return row * pitch_ + column; }
+
+  // Sets the element at `position_of(i)` to `bits_at(i)`, for each i below `count`.
+  template <typename Position, typename Bits>
+  void set(int count, Position position_of, Bits bits_at) {
+    const auto set_all = [&, values = values_.data(), mask = mask_](auto value_of) {
+      for (int index = 0; index < count; ++index) values[position_of(index)] = value_of(bits_at(index) & mask);
+    };
+    if (table_ != nullptr) return set_all([table = table_](uint64_t bits) { return table[bits]; });
+    if (type_ == Scalar::float32) return set_all([](uint64_t bits) { return as_float(bits); });
+    set_all([&](uint64_t bits) { return decode(type_, width_.wrap(bits)); });
   }
-  uint64_t bits(int64_t row, int64_t column) const {
-    const double value = values_[row * pitch_ + column];
-    return type_ == Scalar::float32 ? bits_of(static_cast<float>(value)) : narrow(value);
+  uint64_t bits(int64_t position) const {
+    return type_ == Scalar::float32 ? bits_of(static_cast<float>(values_[position])) : narrow(values_[position]);
   }
-  Origin origin(int64_t row, int64_t column) const { return origins_.empty() ? 0 : origins_[row * pitch_ + column]; }
+
+  bool is_defined() const { return origins_.empty(); }
+  Origin origin(int64_t position) const { return is_defined() ? 0 : origins_[position]; }
+  void undefine(int64_t position, Origin origin);  // An origin of 0 changes nothing.
 
   // An undefined element of `left` spoils a row, and one of `right` a column.
   void add_product(const Matrix& left, const Matrix& right);
 
  private:
   uint64_t narrow(double value) const;
-  void undefine(int64_t index, Origin origin);
 
   int64_t rows_;
   int64_t columns_;

@@ -2,6 +2,7 @@
 #include "ir/ops.h"
 #include "sim/check/findings.h"
 #include "sim/check/names.h"
+#include "sim/check/phases.h"
 #include "sim/machine/memory.h"
 #include "sim/models/barriers.h"
 #include "sim/models/models.h"
@@ -55,13 +56,15 @@ void for_each_barrier(Warp& warp, const Statement& statement, Visit visit) {
   }
 }
 
-void advance(Warp& warp, PhaseBarrier& barrier, int64_t arrivals, int64_t bytes, const Statement& statement) {
+void advance(Warp& warp, ThreadBlock& owner, PhaseBarrier& barrier, int64_t arrivals, int64_t bytes,
+             const Statement& statement) {
   const bool is_over_count = arrivals > barrier.missing_arrivals;
-  if (is_over_count || std::abs(bytes) > count_limit || std::abs(barrier.missing_bytes + bytes) > count_limit) {
+  if (is_over_count || bytes < -count_limit || bytes > count_limit ||
+      std::abs(barrier.missing_bytes + bytes) > count_limit) {
     throw CheckError(statement.span, "bad barrier: {} gets more {} than a phase can take from {}",
                      name_element(*warp.block, *barrier.place, barrier.offset), is_over_count ? "arrivals" : "bytes",
                      name_threads(warp, warp.active))
-        .note_at(barrier.place->span, "it counts {} arrivals, and still waits for {} bytes", barrier.count,
+        .note_at(barrier.place->span, "its count is {}, and it still waits for {} bytes", barrier.count,
                  barrier.missing_bytes)
         .hint("every thread that calls arrive counts once, and a phase holds under 1 MiB");
   }
@@ -69,9 +72,10 @@ void advance(Warp& warp, PhaseBarrier& barrier, int64_t arrivals, int64_t bytes,
   barrier.missing_bytes += bytes;
   ++warp.block->grid->visible_changes;
   if (barrier.missing_arrivals != 0 || barrier.missing_bytes != 0) return;
+  check_phase_end(owner, barrier, statement);
   ++barrier.phase;
   barrier.missing_arrivals = barrier.count;
-  barrier.released = barrier.arrivals;
+  barrier.released_before = std::exchange(barrier.released, barrier.arrivals);
 }
 
 void initialize(Warp& warp, int lane, const Place& place, int64_t offset, int64_t count, bool needs_fence) {
@@ -85,7 +89,7 @@ void initialize(Warp& warp, int lane, const Place& place, int64_t offset, int64_
   Chunk chunk{.bytes = barrier_bytes};
   chunk.set(0, 64, signature, 0);
   Port(warp, lane_bit(lane), place).write(offset, chunk);
-  const auto next_agent = static_cast<int>(block.warps.size() * agents_per_warp + block.phase_barriers.size());
+  const int next_agent = block.barrier_agent(std::ssize(block.phase_barriers));
   const auto [entry, is_new] = block.phase_barriers.try_emplace(place.storage->address + offset);
   entry->second = {.place = &place,
                    .offset = offset,
@@ -139,12 +143,20 @@ void arrive(Warp& warp, const Statement& statement) {
     const int lane = first_lane(lanes);
     ThreadBlock& owner = addressed_block(warp, statement, lane);
     PhaseBarrier& barrier = barrier_at(owner, warp, lanes, *statement.places[0], offset);
-    if (statement.op->is(ir::ops::async_arrive) && owner.is_checked) {
-      owner.agents_in(barrier.arrivals)[channel_agent(warp.index, Channel::async_load)].complete = owner.grid->now;
+    if (statement.op->is(ir::ops::async_arrive) && owner.is_checked && owner.code->has_async_loads) {
+      Knowledge* loads = owner.agents_in(barrier.arrivals) + owner.async_load_agent(warp.thread(0));
+      for (const int each : EachLane{lanes}) loads[each].complete = owner.grid->now;
     }
-    if (counts) release(warp, lanes, barrier.arrivals);
+    follow(owner, barrier.waits, warp, lane);
+    if (counts) {
+      note_arrival(owner, barrier, warp, lanes, statement);
+      release(warp, lanes, barrier.arrivals);
+    } else {
+      note_announcement(warp, lanes, barrier, statement);
+    }
     const int64_t bytes = statement.operands.empty() ? 0 : warp.operand(statement, 0).integer(lane);
-    for (int each = 0; each < std::popcount(lanes); ++each) advance(warp, barrier, counts ? 1 : 0, bytes, statement);
+    for (int each = 0; each < std::popcount(lanes); ++each)
+      advance(warp, owner, barrier, counts ? 1 : 0, bytes, statement);
   });
 }
 
@@ -152,9 +164,12 @@ void wait(Warp& warp, const Statement& statement) {
   const Place& place = *statement.places[0];
   for_each_barrier(warp, statement, [&](Lanes lanes, int64_t offset) {
     PhaseBarrier& barrier = barrier_at(*warp.block, warp, lanes, place, offset);
+    if (barrier.early_arrival) throw CheckError(*barrier.early_arrival);
     if (((warp.operand(statement, 0).integer(first_lane(lanes)) ^ barrier.phase) & 1) == 0) {
       return warp.divert({statement.start, lanes, Wait::phase, &statement, place.storage->address + offset});
     }
+    check_passage(warp, lanes, barrier, statement);
+    barrier.seen_phases[warp.index] = barrier.phase;
     acquire(warp, lanes, barrier.released);
     if (barrier.phase > barrier.copy_phase) barrier.unawaited_copy = nullptr;
   });
@@ -167,7 +182,7 @@ PhaseBarrier& find_phase_barrier(Warp& warp, int lane, const Place& place) {
   return barrier_at(*warp.block, warp, lane_bit(lane), place, offset);
 }
 
-void land_bytes(Warp& warp, PhaseBarrier& barrier, int64_t bytes, const Statement& copy) {
+void land_bytes(Warp& warp, int lane, PhaseBarrier& barrier, int64_t bytes, const Statement& copy) {
   ThreadBlock& block = *warp.block;
   if (block.is_checked) {
     if (barrier.unfenced_by >= 0) {
@@ -180,7 +195,8 @@ void land_bytes(Warp& warp, PhaseBarrier& barrier, int64_t bytes, const Statemen
     barrier.unawaited_copy = &copy;
     barrier.copy_phase = barrier.phase;
   }
-  advance(warp, barrier, 0, -bytes, copy);
+  follow(block, barrier.waits, warp, lane);
+  advance(warp, block, barrier, 0, -bytes, copy);
 }
 
 ModelTable phase_barrier_models() {

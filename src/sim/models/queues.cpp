@@ -21,10 +21,7 @@ void wait_for_groups(Warp& warp, Channel channel, const Statement& statement) {
     lanes_by_time[groups.end()[-pending - 1]] |= lane_bit(lane);
     groups.erase(groups.begin(), groups.end() - pending);
   }
-  for (const auto& [time, lanes] : lanes_by_time) {
-    learn(warp, lanes, channel, time);
-    queue.complete = std::max(queue.complete, time);
-  }
+  for (const auto& [time, lanes] : lanes_by_time) learn(warp, lanes, channel, time);
 }
 
 void async_load(Warp& warp, const Statement& statement) {
@@ -54,14 +51,14 @@ void async_load(Warp& warp, const Statement& statement) {
 void async_commit(Warp& warp, const Statement&) { close_group(warp, Channel::async_load); }
 void async_wait(Warp& warp, const Statement& statement) { wait_for_groups(warp, Channel::async_load, statement); }
 
-// To the CUDA compiler a product's result is ready at once. Only a wait that lists the registers holds their reads
-// back.
+// To the CUDA compiler a result is ready at once. Only a wait that lists its registers holds their reads back.
 void gemm_wait(Warp& warp, const Statement& statement) {
   if (!warp.block->code->is_lowered || !warp.converge(statement) || !warp.block->is_checked) return;
   wait_for_groups(warp, Channel::product, statement);
   for (const Place* place : statement.places) {
-    for (LocalByte& byte : std::span(warp.local_bytes).subspan(place->storage->address, place->storage->bytes)) {
-      byte.is_tied = byte.is_tied || byte.product_time <= warp.queue(Channel::product).complete;
+    const Storage& storage = *place->storage;
+    for (WordState& word : std::span(warp.local_states).subspan(storage.address / 4, (storage.bytes + 3) / 4)) {
+      word.is_tied = word.is_tied || word.product_time <= warp.queue(Channel::product).complete;
     }
   }
 }

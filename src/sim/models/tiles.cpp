@@ -74,8 +74,9 @@ Matrix read_matrix(Warp& warp, const Place& place, int64_t rows, int64_t columns
   if (is_transposed) std::swap(rows, columns);
   for_each_element(warp, place, rows, columns, [&](int64_t row, int64_t column, int64_t offset, int bit) {
     const Chunk chunk = port.read(offset, (bits + 7) / 8);
-    if (is_transposed) std::swap(row, column);
-    matrix.set(row, column, chunk.get(bit, bits), chunk.origin(bit, bits));
+    const int64_t position = is_transposed ? matrix.position(column, row) : matrix.position(row, column);
+    matrix.set(1, [&](int) { return position; }, [&](int) { return chunk.get(bit, bits); });
+    matrix.undefine(position, chunk.origin(bit, bits));
   });
   return matrix;
 }
@@ -97,7 +98,8 @@ void multiply(Warp& warp, const Statement& statement) {
   Port port(warp, warp.active, place);
   for_each_element(warp, place, m, n, [&](int64_t row, int64_t column, int64_t offset, int bit) {
     Chunk chunk = bits < 8 ? port.peek(offset, 1) : Chunk{.bytes = bits / 8};
-    chunk.set(bit, bits, sums.bits(row, column), sums.origin(row, column));
+    const int64_t position = sums.position(row, column);
+    chunk.set(bit, bits, sums.bits(position), sums.origin(position));
     port.write(offset, chunk);
   });
 }

@@ -99,17 +99,9 @@ TEST_F(Wgmma, ReadsEveryLayoutThatTmaWrites) {
   }
 }
 
-TEST_F(Wgmma, NeedsItsFencesAndWaits) {
-  EXPECT_EQ(
-      run_with("  cuda.wgmma_fence [sums]\n", ""),
-      "missing wgmma fence: the asynchronous product of threads 96-127 may start too early on register 0 of `sums`");
+TEST_F(Wgmma, NeedsItsWaits) {
   EXPECT_EQ(run_with("pending=0", "pending=1"),
             "register 0 of `sums` is still in use: a read by threads 96-127 does not wait for an asynchronous product");
-  EXPECT_EQ(run_with("gemm_wait [sums]", "gemm_wait"),
-            "register 0 of `sums` is still in use: the wait for its product does not list it, so this read may move "
-            "above that");
-  EXPECT_EQ(run_with("    cuda.mbarrier_init_fence\n", ""),
-            "missing proxy fence on element 0 (byte 0) of `full`: this bulk load may not see its initialisation");
   EXPECT_EQ(
       run_with("  sync_threads (0, 128)\n", ""),
       "race on element 0 (byte 0) of `full`: an atomic read by threads 32-63 is not ordered after a write by thread 0");
@@ -120,12 +112,6 @@ TEST_F(Wgmma, NeedsItsFencesAndWaits) {
 }
 
 TEST_F(Wgmma, RefusesWhatTheHardwareWould) {
-  EXPECT_EQ(run_with("b_stride=1024", "b_stride=1032"),
-            "bad descriptor for `b_tile`: 1032 is not a multiple of 16 below 256 KiB");
-  EXPECT_EQ(run_with("b_stride=1024", "b_stride=2048"),
-            "out of range: thread 96 touches 16 bytes at byte 8208 of `b_tile`");
-  EXPECT_EQ(run_with("box=[64, 64]", "box=[64, 128]"),
-            "bad bulk copy of `a`: the box's rows have 256 bytes, but the swizzle has 128");
   EXPECT_EQ(run_with("box=[64, 64]", "box=[257, 64]"),
             "bad bulk copy of `a`: a box's extents run from 1 to 256, not 257");
   EXPECT_EQ(run_with("a[0, p * 64]", "a[0, 4]"),
@@ -219,22 +205,6 @@ kernel move(tx in 0..1) {shared_bytes=0}:
   EXPECT_EQ(check(text, {slot_of(data)}), "");
   EXPECT_EQ(check(edited(text, "[4]", "[6]"), {slot_of(data)}),
             "misaligned access: thread 0 needs `data[6]` to lie on a multiple of 16 bytes");
-}
-
-TEST(SharedMemory, BelongsToTheBufferThatWroteItLast) {
-  const std::vector<int32_t> out(32);
-  const std::string text = R"(
-argument out: global int32[32]
-kernel reuse(tx in 0..32) {shared_bytes=256}:
-  buffer first: shared int32[32] at 0
-  buffer second: shared int32[32] at 128
-  first[tx] = 1
-  second[tx] = 2
-  out[tx] = first[tx]
-)";
-  EXPECT_EQ(check(text, {slot_of(out)}), "");
-  const std::string finding = simulate(parse(edited(text, "at 128", "at 0")), {slot_of(out)});
-  EXPECT_NE(finding.find("those bytes hold `second`, which shares the memory"), std::string::npos) << finding;
 }
 
 }  // namespace

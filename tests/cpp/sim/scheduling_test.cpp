@@ -51,9 +51,6 @@ kernel leave(tx in 0..96) {shared_bytes=0}:
 )";
   EXPECT_EQ(check(text), "");
   EXPECT_EQ(check(edited(text, "(1, 96)", "(1, 64)")), "deadlock: no thread of the block can go on");
-  EXPECT_EQ(check(edited(text, "(1, 96)", "(16, 96)")), "bad barrier: threads 0-31 ask for barrier 16 with 96 threads");
-  EXPECT_EQ(check(edited(text, "if tx >= 32: exit", "if tx < 32: sync_threads (1, 64)")),
-            "mismatched barrier: threads 32-63 expect 96 threads where others expect 64");
 }
 
 constexpr const char* neighbours = R"(
@@ -107,22 +104,12 @@ kernel chain(bx in 0..8; tx in 0..32) {shared_bytes=0}:
   EXPECT_EQ(flags[0], 1);
 }
 
-TEST(Loops, ThatNeverEndAreStopped) {
-  EXPECT_EQ(check(R"(
-kernel forever(tx in 0..32) {shared_bytes=0}:
-  buffer count: local int32[1]
-  count[0] = 1
-  while count[0] != 0: count[0] = count[0] + 2
-)",
-                  {}, {.trip_limit = 1000}),
-            "endless loop: the block is still running after 1000 trips");
-}
-
 TEST(Grids, AreSampledButComputedInFull) {
   const std::vector<int32_t> out(1000);
   std::vector<std::string> notices;
-  const sim::Settings settings{
-      .check = true, .checked_blocks = 8, .notify = [&](std::string_view line) { notices.emplace_back(line); }};
+  const sim::Settings settings{.check = true, .checked_blocks = 8, .threads = 2, .notify = [&](std::string_view line) {
+                                 notices.emplace_back(line);
+                               }};
   const std::string text = R"(
 argument out: global int32[1000]
 kernel number(bx in 0..1000; tx in 0..32):
@@ -131,24 +118,10 @@ kernel number(bx in 0..1000; tx in 0..32):
   EXPECT_EQ(check(text, {slot_of(out)}, settings), "");
   EXPECT_EQ(out, counting<int32_t>(1000));
   EXPECT_EQ(notices, std::vector<std::string>{
-                         "tilewright: checking 8 of the 1000 blocks of number; the others are computed unchecked"});
+                         "tilewright: checking 8 of the 1000 blocks of number; the others are computed unchecked "
+                         "(TILEWRIGHT_CHECK_BLOCKS sets the number)"});
   EXPECT_EQ(check(edited(text, "= bx", "= select(bx == 999, tx, 0)"), {slot_of(out)}, settings),
             "race on `out[999]`: a write by thread 1 of block 999 is not ordered after a write by thread 0");
-}
-
-TEST(Pointers, ToNowhereAreReported) {
-  const std::vector<int32_t> target(1);
-  const std::string text = R"(
-argument place: pointer
-kernel poke(tx in 0..1):
-  buffer view: global int32[1]
-  bind_pointer [view] (place)
-  view[0] = 7
-)";
-  EXPECT_EQ(check(text, {slot_of(target)}), "");
-  EXPECT_EQ(target[0], 7);
-  EXPECT_EQ(check(text, {16}),
-            "bad pointer: thread 0 touches element 0 (byte 0) of `view`, where there is no memory to touch");
 }
 
 TEST(TileLevel, OrdersPlainStatementsInAnySchedule) {

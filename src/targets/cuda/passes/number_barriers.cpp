@@ -26,7 +26,7 @@ class Numbering {
   }
 
   ir::Block lower(const ir::Op& barrier, const layout::Team& team) {
-    if (team.count == block_threads_) return only(ir::Op(ir::ops::sync_threads, {}, {0, team.count}, {}, barrier.span));
+    if (team.count == block_threads_) return numbered(0, team, barrier.span);
     if (team.count == 1) return {};
     if (team.first / warp_size == (team.first + team.count - 1) / warp_size) {
       const int64_t lanes = ((int64_t{1} << team.count) - 1) << (team.first % warp_size);
@@ -37,10 +37,15 @@ class Numbering {
                              team.first, team.first + team.count - 1)
           .hint("make the condition on the thread index select a multiple of 32 threads, starting at one");
     }
-    return only(ir::Op(ir::ops::sync_threads, {}, {id_of(team, barrier.span), team.count}, {}, barrier.span));
+    return numbered(id_of(team, barrier.span), team, barrier.span);
   }
 
  private:
+  // Unlike a barrier that the user numbers, one marked `team` is met by all of its threads at the same statement.
+  static ir::Block numbered(int64_t id, const layout::Team& team, const ir::Span& span) {
+    return only(ir::Op(ir::ops::sync_threads, {}, {id, team.count}, {{"team", 1}}, span));
+  }
+
   int64_t id_of(const layout::Team& team, const ir::Span& span) {
     const auto [entry, is_new] = ids_.try_emplace({team.first, team.count}, 1);
     while (is_new && !taken_.insert(entry->second).second) ++entry->second;

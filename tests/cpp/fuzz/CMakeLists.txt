@@ -1,0 +1,28 @@
+# Fuzzers, under ASan and UBSan. Each is built only when asked for, and instruments only the code that it tests.
+add_library(sanitized INTERFACE)
+set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+target_compile_options(sanitized INTERFACE ${sanitizers} -Og -g1 -ffp-contract=off)
+target_compile_definitions(sanitized INTERFACE _GLIBCXX_ASSERTIONS)
+target_link_options(sanitized INTERFACE ${sanitizers})
+target_link_libraries(sanitized INTERFACE tilewright_settings Threads::Threads)
+
+# Left out of the compilation database, where clang-tidy would find each file twice.
+function(add_sanitized_objects name)
+  list(TRANSFORM ARGN PREPEND "${PROJECT_SOURCE_DIR}/src/")
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${ARGN})
+  add_library(${name} OBJECT EXCLUDE_FROM_ALL ${sources})
+  set_target_properties(${name} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  target_link_libraries(${name} PRIVATE sanitized)
+endfunction()
+add_sanitized_objects(sanitized_support support/*.cpp)
+add_sanitized_objects(sanitized_ir ir/*.cpp)
+add_sanitized_objects(sanitized_cache runtime/cache.cpp runtime/environment.cpp)
+add_sanitized_objects(sanitized_simulator sim/*.cpp)
+
+function(add_fuzzer name)
+  add_executable(fuzz_${name} EXCLUDE_FROM_ALL ${name}.cpp)
+  target_link_libraries(fuzz_${name} PRIVATE sanitized sanitized_support ${ARGN})
+endfunction()
+add_fuzzer(parser sanitized_ir)
+add_fuzzer(cache sanitized_cache)
+add_fuzzer(simulator sanitized_ir sanitized_simulator tilewright_core)
