@@ -54,6 +54,7 @@ _MOVED = {
     "tilelang.layout.fragment": "layout",
     "tilelang.layout.layout": "layout",
     "tilelang.layout.swizzle": "layout",
+    "tilelang.rocm.target.check_hip_availability": "utils.target.check_hip_availability",
     "tilelang.rocm.target.target_is_cdna": "utils.target.target_is_hip",
     "tilelang.rocm.target.target_is_gfx950": "utils.target.target_is_hip",
     "tilelang.rocm.target.target_is_hip": "utils.target.target_is_hip",

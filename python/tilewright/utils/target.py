@@ -5,7 +5,14 @@ from typing import Any
 import tilewright
 from tilewright import _core, _options
 
-__all__ = ["check_cuda_availability", "determine_target", "target_is_cuda", "target_is_hip", "target_is_hopper"]
+__all__ = [
+    "check_cuda_availability",
+    "check_hip_availability",
+    "determine_target",
+    "target_is_cuda",
+    "target_is_hip",
+    "target_is_hopper",
+]
 
 
 def determine_target(target: object = "auto", return_object: bool = False) -> Any:
@@ -26,6 +33,11 @@ def target_is_hopper(target: object) -> bool:
 def check_cuda_availability() -> bool:
     """Whether kernels can be compiled for a GPU. That needs none to be present."""
     return not _core.nvrtc_status().problem
+
+
+def check_hip_availability() -> bool:
+    """Never: Tilewright has no AMD target."""
+    return False
 
 
 def target_is_hip(target: object) -> bool:
