@@ -6,7 +6,6 @@ from, and stops once the tensors are declared. The second pass sees them as Pyth
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import inspect
 import warnings
@@ -22,14 +21,13 @@ from tilewright.language._tracer import Macro, Staged, is_tensor_type
 
 def recognize(staged: Staged) -> EagerFunction | None:
     """None if the function is a factory. Nothing is run to find out."""
-    nodes = staged.own_nodes
-    decorators = (each for node in nodes if isinstance(node, ast.FunctionDef) for each in node.decorator_list)
-    if any(staged.head(decorator) is T.prim_func for decorator in decorators):
+    look_up = staged.surroundings.look_up
+    if any(look_up(name) is T.prim_func for name in staged.outline.decorators):
         return None
     types = {name: staged.annotation(name) for name in staged.signature.parameters} | staged.body_types
     awaited = {name for name, kind in staged.body_types.items() if is_tensor_type(kind)}
     types = {name: kind for name, kind in types.items() if is_tensor_type(kind) or isinstance(kind, T.dtype | T.Var)}
-    heads = [staged.head(node) for node in nodes if isinstance(node, ast.Call)]
+    heads = map(look_up, staged.outline.called)
     has_kernel = any(
         isinstance(head, Macro) or any(head is own for own in (T.Kernel, T.const, T.empty)) for head in heads
     )

@@ -97,15 +97,19 @@ void bind_cache(nb::module_& module) {
   module.def("clear_cache", runtime::clear_cache);
   module.def("is_cache_enabled", runtime::is_cache_enabled);
   module.def("set_cache_enabled", runtime::set_cache_enabled);
-  module.def(
-      "cached_text",
-      [](const std::string& subject, const std::string& key, const nb::callable& build) {
-        return runtime::cached_binary({.tool_chain = subject, .source = key}, [&] {
-          const nb::gil_scoped_acquire gil;
-          return nb::cast<std::string>(build());
-        });
-      },
-      WithoutGil());
+  module.def("cached_bytes", [](const std::string& subject, const nb::bytes& key, const nb::callable& build) {
+    const runtime::CacheKey whole_key{.tool_chain = subject, .source = {key.c_str(), key.size()}};
+    std::string entry;
+    {
+      const nb::gil_scoped_release release;
+      entry = runtime::cached_binary(whole_key, [&] {
+        const nb::gil_scoped_acquire gil;
+        const auto built = nb::cast<nb::bytes>(build());
+        return std::string(built.c_str(), built.size());
+      });
+    }
+    return nb::bytes(entry.data(), entry.size());
+  });
 }
 
 }  // namespace

@@ -134,7 +134,7 @@ class AutoTuner:
         if os.environ.get("TILELANG_AUTO_TUNING_DISABLE_CACHE", "0") not in ("", "0"):
             stored = search.run()
         else:
-            stored = _core.cached_text("autotune", self._cache_key(), search.run)
+            stored = _core.cached_bytes("autotune", self._cache_key().encode(), lambda: search.run().encode()).decode()
         index, latency, ref_latency, reasons = json.loads(stored)
         config = self.configs[index]
         kernel = search.best_kernel or self._compile(self._trace(config), config)

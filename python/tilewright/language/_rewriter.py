@@ -14,20 +14,14 @@ error abandons the whole trace, and Python allows only 20 such blocks inside eac
 from __future__ import annotations
 
 import ast
-import dataclasses
 from collections.abc import Iterable
 from types import CodeType
 
-from tilewright.language._context import Position
-from tilewright.language._source import Source
+from tilewright.language._source import TextRange, text_range
 
 FRAME = "__frame"
 
-
-@dataclasses.dataclass(frozen=True)
-class Rewritten:
-    code: CodeType  # Its free variables are FRAME and some of the original's.
-    positions: list[Position]
+Mark = tuple[TextRange, list[str]]  # A statement, and the names that it assigns.
 
 
 def _name(identifier: str) -> ast.Name:
@@ -121,9 +115,8 @@ _IN_PLACE = {
 
 
 class _Statements:
-    def __init__(self, source: Source, expressions: _Expressions) -> None:
-        self.positions: list[Position] = []
-        self._source = source
+    def __init__(self, expressions: _Expressions) -> None:
+        self.marks: list[Mark] = []
         self._visit = expressions.visit
         self._loops: list[str] = []
         self._count = 0
@@ -133,8 +126,8 @@ class _Statements:
         return f"__{stem}{self._count}"
 
     def mark(self, node: ast.expr | ast.stmt | ast.arg, targets: Iterable[ast.AST] = ()) -> ast.stmt:
-        self.positions.append(Position(self._source.span(node), _stored_names(targets)))
-        return ast.Expr(_call(FRAME, "at", len(self.positions) - 1))
+        self.marks.append((text_range(node), _stored_names(targets)))
+        return ast.Expr(_call(FRAME, "at", len(self.marks) - 1))
 
     def block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
         result = []
@@ -266,12 +259,12 @@ class _Statements:
         return [self._visit(node)]
 
 
-def rewrite(source: Source, function: ast.FunctionDef, free_names: Iterable[str]) -> Rewritten:
+def rewrite(function: ast.FunctionDef, path: str, free_names: Iterable[str]) -> tuple[CodeType, list[Mark]]:
     """The tree is used up."""
     parameters = parameters_of(function.args)
     own_names = {parameter.arg for parameter in parameters} | set(_stored_names(function.body))
     free_names = sorted(set(free_names) - {FRAME})
-    statements = _Statements(source, _Expressions(own_names, set(free_names)))
+    statements = _Statements(_Expressions(own_names, set(free_names)))
     entry = [_assign(each.arg, _call(FRAME, "receive", each.arg, _name(each.arg))) for each in parameters]
     name, function.name = function.name, "__staged"
     function.body = entry + statements.block(function.body)
@@ -281,7 +274,7 @@ def rewrite(source: Source, function: ast.FunctionDef, free_names: Iterable[str]
     module = ast.parse(f"def __outer({', '.join([FRAME, *free_names])}): pass")
     assert isinstance(module.body[0], ast.FunctionDef)
     module.body[0].body = [function]
-    code = compile(ast.fix_missing_locations(module), source.path, "exec", dont_inherit=True)
+    code = compile(ast.fix_missing_locations(module), path, "exec", dont_inherit=True)
     for wanted in ("__outer", "__staged"):
         code = next(part for part in code.co_consts if isinstance(part, CodeType) and part.co_name == wanted)
-    return Rewritten(code.replace(co_name=name), statements.positions)
+    return code.replace(co_name=name), statements.marks

@@ -15,6 +15,15 @@ from typing import Any
 
 from tilewright import _core
 
+DottedName = tuple[str, ...]
+TextRange = tuple[int, int, int]  # A line, and the columns where the text starts and ends.
+
+
+def text_range(node: ast.expr | ast.stmt | ast.arg) -> TextRange:
+    """A node that goes on for several lines is marked to the end of its first."""
+    end = node.end_col_offset if node.end_lineno == node.lineno else None
+    return node.lineno, node.col_offset, end or 2**30
+
 
 @dataclasses.dataclass(frozen=True)
 class Source:
@@ -24,11 +33,6 @@ class Source:
     @functools.cached_property
     def handle(self) -> _core.Source:
         return _core.Source(*(text.encode(errors="replace").decode() for text in (self.path, self.text)))
-
-    def span(self, node: ast.expr | ast.stmt | ast.arg) -> _core.Span:
-        """A node that goes on for several lines is marked to the end of its first."""
-        end = node.end_col_offset if node.end_lineno == node.lineno else None
-        return self.handle.span(node.lineno, node.col_offset, end or 2**30)
 
     def parse_function(self, first_line: int, name: str) -> ast.FunctionDef | None:
         """A fresh tree of the definition that starts on that line, with its positions in the file."""
@@ -99,12 +103,12 @@ class Surroundings:
         values = {name: cell.cell_contents for name, cell in self.cells.items() if not _is_empty(cell)}
         return eval(expression, self.globals | values | self._class_names)
 
-    def look_up(self, node: ast.expr) -> Any:
-        """The value of a dotted name. None for any other expression, which could have effects, or an unknown name."""
-        if isinstance(node, ast.Attribute):
-            owner = self.look_up(node.value)
-            return getattr(owner, node.attr, None) if inspect.ismodule(owner) else None
-        if not isinstance(node, ast.Name):
+    def look_up(self, name: DottedName) -> Any:
+        """None if it is unknown, or an attribute of anything but a module, whose reading could have effects."""
+        if not name:
             return None
-        cell = self.cells.get(node.id)
-        return self.globals.get(node.id) if cell is None or _is_empty(cell) else cell.cell_contents
+        cell = self.cells.get(name[0])
+        value = self.globals.get(name[0]) if cell is None or _is_empty(cell) else cell.cell_contents
+        for attribute in name[1:]:
+            value = getattr(value, attribute, None) if inspect.ismodule(value) else None
+        return value

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -13,9 +12,10 @@ from tilewright import _core
 from tilewright.language import _types
 from tilewright.language._buffers import Buffer, Ref
 from tilewright.language._context import Position, Trace, current_trace, fail, tracing
+from tilewright.language._definition import Definition, Outline, outline_of, rewritten
 from tilewright.language._prim_func import PrimFunc, RefusedPrimFunc
-from tilewright.language._rewriter import FRAME, Rewritten, parameters_of, rewrite
-from tilewright.language._source import Source, Surroundings, source_of
+from tilewright.language._rewriter import FRAME
+from tilewright.language._source import Surroundings, source_of
 from tilewright.language._staging import Frame
 from tilewright.language._tensors import Tensor, make_tensor
 from tilewright.language._values import Var
@@ -24,21 +24,6 @@ __all__ = ["macro", "meta_class", "prim_func"]
 
 _Class = TypeVar("_Class", bound=type)
 _MOST_NESTED_MACROS = 100
-
-
-def _parse(source: Source, first_line: int, name: str) -> ast.FunctionDef:
-    return source.parse_function(first_line, name) or fail(
-        f"the source of `{name}` cannot be read from {source.path}",
-        "a kernel must be a `def` in a file or a notebook cell, and the file must not change while it runs",
-    )
-
-
-@functools.lru_cache(maxsize=1024)
-def _rewritten(source: Source, first_line: int, name: str, free_names: tuple[str, ...]) -> Rewritten:
-    return rewrite(source, _parse(source, first_line, name), free_names)
-
-
-_outline = functools.lru_cache(maxsize=1024)(_parse)
 
 
 class Staged:
@@ -52,33 +37,17 @@ class Staged:
         self.signature = inspect.signature(original)
         self.surroundings = Surroundings(original)
         self._source = source_of(original.__code__.co_filename, original.__globals__)
-        self._identity = self._source, original.__code__.co_firstlineno, original.__code__.co_name
+        self._definition = Definition(self._source, original.__code__.co_firstlineno, original.__code__.co_name)
 
     @property
-    def tree(self) -> ast.FunctionDef:
-        """The definition as written. It is shared, so it must not be changed."""
-        return _outline(*self._identity)
-
-    @functools.cached_property
-    def own_nodes(self) -> list[ast.AST]:
-        """Those of the body, but for the insides of the functions defined there."""
-        nodes: list[ast.AST] = list(self.tree.body)
-        for node in nodes:
-            nodes += () if isinstance(node, ast.FunctionDef) else ast.iter_child_nodes(node)
-        return nodes
-
-    def head(self, expression: ast.expr) -> Any:
-        """What is called or subscripted, or else the value of the name itself. Nothing is run to find out."""
-        if isinstance(expression, ast.Call | ast.Subscript):
-            expression = expression.func if isinstance(expression, ast.Call) else expression.value
-        return self.surroundings.look_up(expression)
+    def outline(self) -> Outline:
+        return outline_of(self._definition)
 
     @functools.cached_property
     def body_types(self) -> dict[str, Any]:
         """The parameters that a bare annotation in the body makes tensors or scalars."""
-        bare = [node for node in self.own_nodes if isinstance(node, ast.AnnAssign) and node.value is None]
-        heads = {getattr(node.target, "id", ""): self.head(node.annotation) for node in bare}
-        kinds = {name: heads.get(name) for name in self.signature.parameters}
+        annotated = self.outline.annotated
+        kinds = {name: self.surroundings.look_up(annotated.get(name, ())) for name in self.signature.parameters}
         return {name: kind for name, kind in kinds.items() if is_tensor_type(kind) or isinstance(kind, _types.dtype)}
 
     def annotation(self, name: str, is_needed: bool = False) -> Any:
@@ -101,10 +70,10 @@ class Staged:
     def run(
         self, trace: Trace, arguments: Sequence[Any], keywords: Mapping[str, Any], references: Collection[str] = ()
     ) -> Any:
-        rewritten = _rewritten(*self._identity, tuple(self.surroundings.cells))
-        cells = self.surroundings.cells | {FRAME: CellType(Frame(trace, rewritten.positions, references))}
-        closure = tuple(cells[name] for name in rewritten.code.co_freevars)
-        function = FunctionType(rewritten.code, self.function.__globals__, None, self.function.__defaults__, closure)
+        code, positions = rewritten(self._definition, tuple(self.surroundings.cells))
+        cells = self.surroundings.cells | {FRAME: CellType(Frame(trace, positions, references))}
+        closure = tuple(cells[name] for name in code.co_freevars)
+        function = FunctionType(code, self.function.__globals__, None, self.function.__defaults__, closure)
         function.__kwdefaults__ = self.function.__kwdefaults__
         return function(*arguments, **keywords)
 
@@ -112,9 +81,8 @@ class Staged:
         """Parameters in `values` are compile-time. The others are typed by `types`, or else by their annotation."""
         with tracing(trace):
             bound = inspect.BoundArguments(self.signature, {})
-            for parameter in parameters_of(self.tree.args):
-                name = parameter.arg
-                trace.move_to(Position(self._source.span(parameter), [name]))
+            for name, where in self.outline.parameters.items():
+                trace.move_to(Position(self._source.handle.span(*where), [name]))
                 if name in values:
                     bound.arguments[name] = values[name]
                 else:
@@ -131,7 +99,7 @@ class Staged:
             return PrimFunc(program, trace.attrs, parameters)
 
     def span(self) -> _core.Span:
-        return self._source.handle.span(self.tree.lineno, 0, 0)
+        return self._source.handle.span(self.outline.line, 0, 0)
 
 
 def is_tensor_type(annotation: object) -> bool:
@@ -220,7 +188,6 @@ def meta_class(cls: _Class) -> _Class:
     for name, method in list(vars(cls).items()):
         if isinstance(method, FunctionType) and not name.startswith("__"):
             inlined = Macro(method)
-            parts = ast.walk(inlined._staged.tree)
-            if any(isinstance(part, ast.Subscript) and isinstance(part.ctx, ast.Store) for part in parts):
+            if inlined._staged.outline.stores_elements:
                 setattr(cls, name, inlined)
     return cls
