@@ -64,6 +64,7 @@ class Probe:
         self.slot = slot
         self.calls: dict[str, Call] = {}  # The first of each distinct kernel, by its source.
         self.called: dict[int, object] = {}  # Holding the kernels keeps their ids apart.
+        self.compiles = 0
         self.seconds = {"program": 0.0, "compile": 0.0, "first call": 0.0}
         self.activity, self.since = "program", processor_seconds()
 
@@ -83,14 +84,16 @@ class Probe:
 
     def watch_compiles(self, package: Any) -> None:
         initialize = package.JITKernel.__init__
+        is_cold = not Path(os.environ[f"{package.__name__.upper()}_CACHE_DIR"]).exists()
 
         def build(kernel: Any, *arguments: Any, **keywords: Any) -> None:
+            self.compiles += 1
             with self.charged_to("program"):
                 self.slot.give_up()
             try:
                 with self.charged_to("compile"):
                     initialize(kernel, *arguments, **keywords)
-                    if hasattr(kernel, "_prepare"):
+                    if is_cold and hasattr(kernel, "_prepare"):
                         kernel._prepare()  # Tilewright would leave the machine code to the first call.
             finally:
                 with self.charged_to("program"):
@@ -163,6 +166,7 @@ def main(compiler: str, scratch: str, slots: str, program: str, *arguments: str)
     if timing.has_gpu():
         torch.zeros(1, device="cuda")  # Starting CUDA is no part of a compile.
     torch.manual_seed(0)
+    gc.freeze()  # Nor is a collection of all that the imports made.
 
     probe = Probe(Slot(Path(scratch), int(slots)))
     probe.watch_compiles(package)
@@ -181,7 +185,7 @@ def main(compiler: str, scratch: str, slots: str, program: str, *arguments: str)
     gc.collect()
     probe.slot.give_up()
     seconds = {"compile_seconds": probe.seconds["compile"], "first_call_seconds": probe.seconds["first call"]}
-    publish(folder / "ready.json", report | seconds)
+    publish(folder / "ready.json", report | seconds | {"compiles": probe.compiles})
 
     if sys.stdin.readline():
         kernels = [

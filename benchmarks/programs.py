@@ -6,7 +6,8 @@
 Each program runs to its end with its own checks, but without its timing loops or tuning. The first call of each
 distinct kernel is kept. When all have ended, those calls are timed one at a time, each after a flush of the L2 cache.
 A program's time is the sum over its kernels. Compile times are processor seconds from an empty cache, for tracing,
-compiling and the first call. A ratio above 1 favours Tilewright. The exit status is 1 if anything failed.
+compiling and the first call. A ratio above 1 favours Tilewright. Last, each program runs under Tilewright again, in a
+new process on the cache that it filled, for the same time per kernel. The exit status is 1 if anything failed.
 """
 
 import argparse
@@ -31,8 +32,11 @@ PROBE = Path(__file__).resolve().with_name("program_probe.py")
 class Run:
     """One program under one compiler, in a process of its own."""
 
-    def __init__(self, program: str, compiler: str, scratch: str, options: argparse.Namespace) -> None:
+    def __init__(
+        self, program: str, compiler: str, scratch: str, options: argparse.Namespace, cache: Path | None = None
+    ) -> None:
         self.folder = Path(tempfile.mkdtemp(dir=scratch))
+        self.cache = cache or self.folder / "cache"
         self.result: Row = {}
         file, *arguments = shlex.split(program)
         paths = [str(options.tilelang)] if options.tilelang and compiler == "tilelang" else []
@@ -42,7 +46,7 @@ class Run:
             "PYTHONUNBUFFERED": "1",
             "OMP_NUM_THREADS": "1",
             "CUDA_CACHE_DISABLE": "1",
-            f"{compiler.upper()}_CACHE_DIR": str(self.folder / "cache"),
+            f"{compiler.upper()}_CACHE_DIR": str(self.cache),
         }
         path = options.folder.resolve() / file
         with (self.folder / "output").open("wb") as output:
@@ -118,6 +122,11 @@ def summarize(rows: list[Row]) -> Row:
     return {"compared": len(compared), "failed": len(rows) - len(compared), **means}
 
 
+def save(rows: list[Row], path: Path | None) -> None:
+    if path:
+        path.write_text(json.dumps({**summarize(rows), "programs": rows}, indent=1) + "\n")
+
+
 def save_sources(row: Row, folder: Path | None) -> None:
     for compiler in COMPILERS:
         for index, kernel in enumerate(row[compiler].get("kernels", [])):
@@ -147,8 +156,23 @@ def measure(options: argparse.Namespace, scratch: str, cleanup: contextlib.ExitS
         rows.append(compare(program, *(run.result for run in pair)))
         save_sources(rows[-1], options.sources)
         print(describe(rows[-1]), flush=True)
-        if options.json:
-            options.json.write_text(json.dumps({**summarize(rows), "programs": rows}, indent=1) + "\n")
+        save(rows, options.json)
+
+    for pair in runs.values():
+        for run in pair:
+            run.stop()
+    reruns = [Run(program, "tilewright", scratch, options, pair[0].cache) for program, pair in runs.items()]
+    for run in reruns:
+        cleanup.callback(run.process.wait)
+        cleanup.callback(run.stop)
+    print("\nmilliseconds to start a cached kernel")
+    deadline = time.monotonic() + options.timeout
+    for row, run in zip(rows, reruns, strict=True):
+        if run.collect("ready.json", deadline) and "error" not in run.result and run.result["compiles"]:
+            row["cached_milliseconds"] = 1e3 * compile_seconds(run.result) / run.result["compiles"]
+            row["cached"] = run.result
+            print(f"{row['cached_milliseconds']:11.1f}  {row['program']}", flush=True)
+            save(rows, options.json)
     return rows
 
 
