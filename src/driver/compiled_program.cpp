@@ -79,6 +79,16 @@ cuda::Binary CompiledProgram::binary() {
   return cuda::compile_binary(cuda::emit(lowered(), architecture_), lowered().options, architecture_);
 }
 
+void CompiledProgram::compile_checked_forms() {
+  const std::scoped_lock lock(mutex_);
+  for (const auto& [choice, executable] : executables_) {
+    if (choice.engine != Engine::checker || !executable) continue;
+    const cuda::Target architecture{choice.architecture};
+    const ir::Program& form = variants_->lowered(architecture, choice.variant);
+    cuda::compile_binary(cuda::emit(form, architecture), form.options, architecture);
+  }
+}
+
 void CompiledProgram::prepare(const Mode& mode) {
   if (mode.is_checked) return;
   if (target_.is_cuda) {

@@ -34,6 +34,8 @@ class CompiledProgram {
   const ir::Program& lowered();
   std::string ptx();
   cuda::Binary binary();
+  // Puts every form that has run on the checker through NVRTC.
+  void compile_checked_forms();
 
   // Does now the compiling that a first call on the target would.
   void prepare(const Mode& mode);

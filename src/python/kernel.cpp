@@ -267,6 +267,7 @@ void bind_kernel(nb::module_& module) {
       .def("_source", &CompiledProgram::source, WithoutGil())
       .def("_ptx", &CompiledProgram::ptx, WithoutGil())
       .def("_binary", &CompiledProgram::binary, WithoutGil())
+      .def("_compile_checked_forms", &CompiledProgram::compile_checked_forms, WithoutGil())
       .def("_prepare", [](CompiledProgram& self) {
         const driver::Mode mode = driver::Mode::from_environment();
         const nb::gil_scoped_release released;

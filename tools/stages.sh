@@ -1,0 +1,19 @@
+# Shared by the scripts in this folder, which source it from the root of the checkout.
+export PATH="$PWD/.venv/bin:$PATH"
+unset PYTHONPATH
+status=0
+
+# Runs a command up to its first failure, prints how long it took, and leaves a failure in `status`.
+stage() {
+  local TIMEFORMAT="== $1 took %0R s, and %0U + %0S s of CPU time" result
+  echo "== $1"
+  # The shell ignores `set -e` inside a condition, so the result cannot be tested with `||`.
+  set +e
+  time (set -e; "$@")
+  result=$?
+  set -e
+  if [ $result != 0 ]; then
+    echo "== $1 FAILED"
+    status=1
+  fi
+}
