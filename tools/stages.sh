@@ -1,7 +1,11 @@
 # Shared by the scripts in this folder, which source it from the root of the checkout.
-export PATH="$PWD/.venv/bin:$PATH"
 unset PYTHONPATH
 status=0
+build_tools=(cmake ninja scikit-build-core nanobind cmeel-fmt)
+
+make_environment() {
+  [ -x "$1/bin/pip" ] || "${PYTHON:-python3}" -m venv "$1"
+}
 
 # Runs a command up to its first failure, prints how long it took, and leaves a failure in `status`.
 stage() {
