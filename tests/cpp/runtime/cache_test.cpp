@@ -1,12 +1,15 @@
 #include "runtime/cache.h"
 
 #include <gtest/gtest.h>
+#include <sys/resource.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <csignal>
 #include <filesystem>
 #include <fstream>
+#include <random>
 #include <thread>
 
 namespace tilewright::runtime {
@@ -116,6 +119,84 @@ TEST_F(Cache, ProcessesThatAskAtOnceBuildOnce) {
     EXPECT_EQ(status, 0);
   }
   EXPECT_EQ(fs::file_size(tally), 1U);
+}
+
+// A limit on file sizes stops a write part of the way, as a full disk does.
+TEST_F(Cache, AFullDiskOnlyCostsTime) {
+  const std::string binary(5000, 'x');
+  const pid_t child = ::fork();
+  if (child == 0) {
+    const rlimit limit{1000, 1000};
+    ::setrlimit(RLIMIT_FSIZE, &limit);
+    ::signal(SIGXFSZ, SIG_IGN);
+    ::_exit(get({}, binary) == binary && get({}, binary) == binary && builds_ == 2 ? 0 : 1);
+  }
+  int status = -1;
+  ::waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  EXPECT_TRUE(fs::is_empty(folder_));
+}
+
+TEST_F(Cache, AKilledWriterLeavesNothingWrongAndNoLock) {
+  const std::string binary(1 << 20, 'x');
+  for (int turn = 0; turn < 20; ++turn) {
+    const pid_t child = ::fork();
+    while (child == 0) {
+      clear_cache();
+      get({}, binary);
+    }
+    std::this_thread::sleep_for(std::chrono::microseconds(700 * turn));
+    ::kill(child, SIGKILL);
+    ::waitpid(child, nullptr, 0);
+    ASSERT_TRUE(get({}, binary) == binary);
+  }
+  clear_cache();
+  EXPECT_TRUE(fs::is_empty(folder_));
+}
+
+TEST_F(Cache, ReadersSurviveTwoHundredFaults) {
+  const auto read = [&](size_t number) {
+    const std::string source(1 + number % 8, 's');
+    const std::string binary(3000, static_cast<char>('a' + source.size()));
+    return get({"cc", "", source}, binary) == binary;
+  };
+  std::atomic<bool> is_done = false;
+  std::array<std::thread, 3> readers;
+  for (std::thread& reader : readers) {
+    reader = std::thread([&] {
+      for (size_t turn = 0; !is_done; ++turn) {
+        EXPECT_TRUE(read(turn));
+        std::this_thread::sleep_for(std::chrono::microseconds(200));
+      }
+    });
+  }
+  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a failure must be repeatable.
+  for (int fault = 0; fault < 200; ++fault) {
+    for (size_t number = 0; number < 8; ++number) EXPECT_TRUE(read(number));
+    std::vector<fs::path> entries;
+    for (const auto& file : fs::directory_iterator(folder_)) {
+      if (file.path().extension() == ".entry") entries.push_back(file);
+    }
+    const fs::path& victim = entries[random() % entries.size()];
+    const fs::path& other = entries[random() % entries.size()];
+    const auto offset = static_cast<int64_t>(random() % 3000);
+    std::error_code ignored;  // A reader may replace the file meanwhile.
+    switch (fault % 7) {
+      case 0: std::fstream(victim).seekp(offset).put('\x7f'); break;
+      case 1: fs::resize_file(victim, offset, ignored); break;
+      case 2: std::ofstream(victim, std::ios::app) << "more"; break;
+      case 3: fs::rename(other, victim, ignored); break;
+      case 4: fs::permissions(victim, fs::perms::all, ignored); break;
+      case 5:
+        fs::remove(victim, ignored);
+        fs::create_symlink(other, victim, ignored);
+        break;
+      default: clear_cache();
+    }
+  }
+  is_done = true;
+  for (std::thread& reader : readers) reader.join();
+  EXPECT_GE(builds_, 200);
 }
 
 TEST_F(Cache, PastItsCapacityTheLongestUnusedGo) {
