@@ -19,8 +19,14 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 # A release is built on the user's machine, so its build time counts. Passes gain little from more than -O1.
-# Once g++ 12 inlines, the two warnings fire on correct uses of std::optional and std::string.
-set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG -ffp-contract=off -Wno-maybe-uninitialized -Wno-restrict")
+set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG -ffp-contract=off")
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
+  # These warnings come and go with inlining, on paths that cannot run. Other kinds of build keep them.
+  string(APPEND CMAKE_CXX_FLAGS_RELEASE " -Wno-maybe-uninitialized -Wno-restrict -Wno-array-bounds"
+         " -Wno-stringop-overflow -Wno-stringop-overread -Wno-free-nonheap-object")
+  # In a joined folder, g++ takes each file for a header.
+  string(APPEND CMAKE_CXX_FLAGS_RELEASE " -Wno-subobject-linkage")
+endif()
 set(hot_folders "/src/(arith|driver|runtime|sim|targets/cuda/launch)/")
 
 find_package(Threads REQUIRED)
@@ -53,7 +59,7 @@ file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS src/*.cpp)
 list(FILTER core_sources EXCLUDE REGEX "/src/python/")
 join_folders(core_sources)
 add_library(tilewright_core STATIC ${core_sources})
-target_link_libraries(tilewright_core PUBLIC tilewright_settings Threads::Threads ${CMAKE_DL_LIBS})
+target_link_libraries(tilewright_core PUBLIC $<BUILD_INTERFACE:tilewright_settings> Threads::Threads ${CMAKE_DL_LIBS})
 # Tests spend their time in the simulator's inner loops, so those are optimised in every kind of build.
 # Its arithmetic must round as it is written.
 file(GLOB simulator_loops CONFIGURE_DEPENDS src/sim/machine/*.cpp src/sim/cuda/*.cpp src/sim/check/shadow.cpp
@@ -65,6 +71,7 @@ if(is_release)
   set_source_files_properties(${core_sources} PROPERTIES COMPILE_OPTIONS -O2)
 endif()
 
+include(cmake/install.cmake)
 if(TILEWRIGHT_PYTHON)
   add_subdirectory(src/python)
 endif()

@@ -182,6 +182,20 @@ class JITKernel(_core.Kernel):
     def export_sass(self, path: str | Path) -> None:
         _write(path, self.get_sass())
 
+    def export_library(self, kernel_file: str | Path, target: object = None) -> Path:
+        """Write a shared library that needs no Tilewright, and a C header beside it, whose path is returned.
+
+        "dist/libmatmul.so" exports `matmul_launch`, which "dist/matmul.h" declares. `target` replaces the kernel's own.
+        """
+        path = Path(kernel_file)
+        name = path.name.partition(".")[0].removeprefix("lib")
+        declarations, binary = self._export(name, "" if target is None else _options.target_text(target))
+        header = path.with_name(f"{name}.h")
+        _write(header, declarations)
+        path.unlink(missing_ok=True)  # Writing into the old file would crash a process that has it loaded.
+        path.write_bytes(binary)
+        return header
+
     def get_profiler(self, tensor_supply_type: TensorSupplyType = TensorSupplyType.Auto) -> Profiler:
         from tilewright.profiler import Profiler
 

@@ -9,7 +9,7 @@ target_link_libraries(_core PRIVATE tilewright_core)
 target_link_options(_core PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
 
 if(SKBUILD)
-  install(TARGETS _core LIBRARY DESTINATION tilewright)
+  install(TARGETS _core LIBRARY DESTINATION tilewright COMPONENT python)
 else()
   # A plain CMake build puts the module beside the Python sources, so `PYTHONPATH=python` finds it.
   set_target_properties(_core PROPERTIES LIBRARY_OUTPUT_DIRECTORY "${PROJECT_SOURCE_DIR}/python/tilewright")

@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "driver/compiled_program.h"
+#include "driver/library.h"
 #include "ir/text/printer.h"
 #include "python/bindings.h"
 #include "python/tensors.h"
@@ -206,6 +207,20 @@ void compile(CompiledProgram* self, const ir::Program& traced, const std::vector
   new (self) CompiledProgram(std::move(program), target, mode, handle_signals);
 }
 
+// The header and the library's bytes. With no target's name, it is for the kernel's own.
+nb::tuple export_library(const CompiledProgram& kernel, const std::string& name, const std::string& target_name) {
+  driver::Target target{kernel.is_for_cuda(), kernel.architecture()};
+  if (!target_name.empty()) {
+    target = driver::parse_target(target_name);
+    if (target.is_cuda) target.architecture = driver::architecture_of(target, driver::Mode::from_environment());
+  }
+  const driver::SharedLibrary library = [&] {
+    const nb::gil_scoped_release released;
+    return driver::export_library(kernel.program(), target, name);
+  }();
+  return nb::make_tuple(library.header, nb::bytes(library.binary.data(), library.binary.size()));
+}
+
 // For each parameter: its name, role, dtype, shape (None for a scalar) and strides. A size is a number or its text.
 nb::list parameters(const CompiledProgram& kernel) {
   const auto sizes = [](const std::vector<runtime::Formula>& formulas) {
@@ -258,6 +273,7 @@ void bind_kernel(nb::module_& module) {
       .def("_interpret", interpret)
       .def("_allocate", allocate)
       .def("_parameters", parameters)
+      .def("_export", export_library)
       .def("_results", [](const CompiledProgram& self) { return self.program().results; })
       .def("_target",
            [](const CompiledProgram& self) { return self.is_for_cuda() ? to_string(self.architecture()) : "cpu"; })

@@ -1,5 +1,5 @@
 # Optimising the tests would take far longer than running them.
-set(CMAKE_CXX_FLAGS_RELEASE "-O0 -DNDEBUG -ffp-contract=off")
+string(APPEND CMAKE_CXX_FLAGS_RELEASE " -O0")
 
 # One program per folder, so that work on one area builds only its tests. Further arguments are libraries.
 function(add_test_program area)
@@ -34,3 +34,9 @@ if(CUDA_HEADERS AND EXISTS "${CUDA_HEADERS}/cuda.h")
 else()
   message(STATUS "cuda.h and nvrtc.h were not found, so the launcher's tests are left out")
 endif()
+
+add_test(NAME package
+         COMMAND "${CMAKE_COMMAND}" "-DSOURCE=${PROJECT_SOURCE_DIR}" "-DBUILD=${PROJECT_BINARY_DIR}"
+                 "-DGENERATOR=${CMAKE_GENERATOR}" "-DMAKE=${CMAKE_MAKE_PROGRAM}" "-DCOMPILER=${CMAKE_CXX_COMPILER}"
+                 "-DFLAGS=${CMAKE_CXX_FLAGS}" -P "${CMAKE_CURRENT_SOURCE_DIR}/package.cmake")
+set_tests_properties(package PROPERTIES PASS_REGULAR_EXPRESSION "2.5 5 7.5\nerror: argument `y` of `main` has shape")

@@ -19,6 +19,13 @@ _RUN_USAGE = (
 )
 
 
+def _add_script_options(command: argparse.ArgumentParser, target_help: str) -> None:
+    command.add_argument("--call", help="skip the script's main part, and evaluate this in it: 'matmul(512, 512, 512)'")
+    command.add_argument("--target", help=target_help)
+    command.add_argument("script")
+    command.add_argument("arguments", nargs="*", help="for the script, after --")
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser("tilewright", description=tilewright.__doc__)
     parser.add_argument("--version", action="version", version=f"tilewright {tilewright.__version__}")
@@ -34,12 +41,14 @@ def _parser() -> argparse.ArgumentParser:
 
     summary = "show the layouts, memory, pipeline and code of the kernels that a script compiles"
     explain = commands.add_parser("explain", help=summary, description=summary)
-    explain.add_argument("--call", help="skip the script's main part, and evaluate this in it: 'matmul(512, 512, 512)'")
-    explain.add_argument("--target", help="the GPU to plan for, such as sm_80")
+    _add_script_options(explain, "the GPU to plan for, such as sm_80")
     explain.add_argument("--html", metavar="FILE", help="also write a page with pictures of the layouts")
     explain.add_argument("--code", action="store_true", help="show the generated code beside the source lines")
-    explain.add_argument("script")
-    explain.add_argument("arguments", nargs="*", help="for the script, after --")
+
+    summary = "write the kernel that a script compiles as a shared library and a C header"
+    export = commands.add_parser("export", help=summary, description=summary)
+    _add_script_options(export, "cpu, or a GPU such as sm_90a")
+    export.add_argument("--output", "-o", metavar="FILE", required=True, help="the library, such as dist/libmatmul.so")
 
     summary = "check the language's names and keywords in source files, without running them"
     audit = commands.add_parser("audit", help=summary, description=summary, allow_abbrev=False)
@@ -116,10 +125,10 @@ def main(words: Sequence[str] | None = None) -> int:
             if not program:
                 parser.error("run needs a script, -m MODULE or -c CODE")
             _run(options, program)
-        if options.command == "explain":
-            from tilewright._cli import explain
+        if options.command in ("explain", "export"):
+            from tilewright._cli import scripts
 
-            return explain.main(options)
+            return scripts.explain(options) if options.command == "explain" else scripts.export(options)
         if options.command == "audit":
             from tilewright._cli import audit
 

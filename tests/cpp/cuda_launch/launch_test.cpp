@@ -1,12 +1,18 @@
+#include <dlfcn.h>
+
 #include <bit>
 #include <cstring>
+#include <fstream>
 #include <thread>
 
 #include "cuda_launch/mock_driver.h"
 #include "runtime/cache.h"
 #include "support/ir_test.h"
+#include "targets/cpu/cpu.h"
+#include "targets/cuda/launch/c_launcher.h"
 #include "targets/cuda/launch/device.h"
 #include "targets/cuda/launch/executable.h"
+#include "targets/cuda/launch/libraries.h"
 
 namespace tilewright::cuda {
 namespace {
@@ -57,7 +63,34 @@ class Launcher : public testing::Test {
       lowerings_.push_back(format("{} {}", target, variant == Variant::aligned ? "aligned" : "general"));
       return test::parse(variant == Variant::aligned || general.empty() ? aligned : general);
     };
-    executable_ = make_executable(std::make_shared<Variants>(lowering), wanted);
+    variants_ = std::make_shared<Variants>(lowering);
+    executable_ = make_executable(variants_, wanted);
+  }
+
+  // The prepared program's function, from an exported library.
+  template <typename... Parameters>
+  auto exported() {
+    const char* test = testing::UnitTest::GetInstance()->current_test_info()->name();
+    const std::string path = format("{}{}-{}.so", testing::TempDir(), test, getpid());
+    const ir::Program& program = variants_->lowered({}, Variant::aligned);
+    std::ofstream(path) << cpu::link_library(runtime::c_source(program, "test", c_launcher(*variants_, {})), "");
+    void* library = dlopen(path.c_str(), RTLD_NOW);
+    unlink(path.c_str());
+    return reinterpret_cast<const char* (*)(Parameters..., void*)>(dlsym(library, "test_launch"));
+  }
+
+  // The exported function has just been called with these slots. It must have done as the launcher does.
+  void expect_same_launch(const char* problem, const Slots& slots, void* stream = nullptr) {
+    ASSERT_STREQ(problem, nullptr);
+    launch(slots, 1, stream);
+    const auto fields = [](mock::Launch seen) {
+      for (std::string& bytes : seen.arguments) bytes.resize(std::min(bytes.size(), sizeof(mock::TensorMap) - 4));
+      return std::tuple(seen.function, seen.device, seen.grid, seen.threads, seen.shared_bytes, seen.stream,
+                        seen.attributes, seen.arguments);
+    };
+    ASSERT_EQ(launches_.size(), 2);
+    EXPECT_TRUE(fields(launches_[0]) == fields(launches_[1])) << join(slots);
+    launches_.clear();
   }
 
   void launch(const Slots& slots, int device = 0, void* stream = nullptr) {
@@ -88,6 +121,7 @@ class Launcher : public testing::Test {
 
   std::vector<mock::Launch>& launches_ = mock::state().launches;
   std::vector<std::string> lowerings_;
+  std::shared_ptr<Variants> variants_;
   std::unique_ptr<runtime::Executable> executable_;
 };
 
@@ -201,6 +235,41 @@ TEST_F(Launcher, LoadsOncePerDeviceFromManyThreadsUnderCapture) {
   mock::state().is_capturing = false;
   EXPECT_EQ(std::tuple(launches_.size(), lowerings_.size(), mock::state().modules - modules), std::tuple(400, 1, 2));
   EXPECT_EQ(refusal<ir::DeviceError>({0x7000}, 2), "error: there is no GPU 2: the driver sees 2");
+}
+
+TEST_F(Launcher, AnExportedLibraryChoosesTheSameVariant) {
+  prepare(scale, scale_generally);
+  const auto function = exported<uint64_t, uint64_t, float, int>();
+  EXPECT_STREQ(function(0, 0x7000, 0, 8, nullptr), "this thread has no CUDA context: call cudaSetDevice first");
+  const ContextScope context(1);
+  int stream = 0;
+  mock::state().is_capturing = true;
+  for (const auto& [address, n] : {std::pair<uint64_t, uint64_t>{0x7000, 1000}, {0x7004, 8}, {0x7000, 7}}) {
+    expect_same_launch(function(0, address, 1.5F, n, &stream), {0, address, std::bit_cast<uint32_t>(1.5F), n}, &stream);
+  }
+  mock::state().is_capturing = false;
+  EXPECT_STREQ(function(0, 0, 0, 0, nullptr), nullptr);
+  EXPECT_STREQ(function(0, 0, 0, 8, nullptr), "`a` is null");
+  EXPECT_TRUE(launches_.empty());
+}
+
+TEST_F(Launcher, AnExportedLibraryEncodesTheSameTensorMaps) {
+  prepare(tma);
+  const auto function = exported<uint64_t, int, int, int64_t, int64_t>();
+  const ContextScope context(1);
+  expect_same_launch(function(0x10000, 3, 50, 8000, 104, nullptr), {0x10000, 3, 50, 8000, 104});
+  expect_same_launch(function(0x20000, 1, 1, 7, 3, nullptr), {0x20000, 1, 1, 7, 3});
+  EXPECT_STREQ(function(0x10000, 3, 50, 8000, 100, nullptr),
+               "bulk copies need tensors whose starts and rows are 16-byte aligned");
+}
+
+TEST_F(Launcher, AnExportedLibraryChecksItsGrid) {
+  prepare("argument n: int32\nkernel k(x in 0..n, y in 0..n // 2; thread in 0..32) cluster [2, 1, 1]:\n  launch_wait");
+  const auto function = exported<int>();
+  const ContextScope context(1);
+  expect_same_launch(function(4, nullptr), {4});
+  EXPECT_STREQ(function(3, nullptr), "the grid is no whole number of clusters");
+  EXPECT_STREQ(function(1 << 17, nullptr), "the grid is past 2147483647 x 65535 x 65535");
 }
 
 TEST_F(Launcher, DescribesDevicesAndMovesMemory) {

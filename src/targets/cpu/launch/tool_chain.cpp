@@ -11,6 +11,7 @@
 #include "ir/diagnostic.h"
 #include "runtime/cache.h"
 #include "runtime/environment.h"
+#include "targets/cpu/cpu.h"
 #include "targets/cpu/launch/process.h"
 
 namespace tilewright::cpu {
@@ -44,22 +45,16 @@ Words find_compiler() {
 
 // Instruction sets are named one by one instead of by -march=native. The flags then say all that a binary
 // depends on, which makes them a sound cache key in a folder that different machines share.
-Words machine_flags() {
-#if defined(__x86_64__)
-  Words flags;
-  if (__builtin_cpu_supports("sse4.2") && __builtin_cpu_supports("popcnt")) flags = {"-msse4.2", "-mpopcnt"};
-  if (vector_extension() == "SSE2") return flags;
-  flags.insert(flags.end(), {"-mavx2", "-mfma", "-mf16c", "-mtune=skylake"});
-  if (vector_extension() == "AVX2") return flags;
+Words machine_flags(std::string_view vectors) {
+  if (!vectors.starts_with("AVX")) return {};
+  Words flags{"-msse4.2", "-mpopcnt", "-mavx2", "-mfma", "-mf16c", "-mtune=skylake"};
+  if (vectors == "AVX2") return flags;
   flags.insert(flags.end(), {"-mavx512f", "-mavx512vl", "-mavx512bw", "-mavx512dq", "-mprefer-vector-width=512"});
   return flags;
-#else
-  return {};
-#endif
 }
 
 // None of these changes a result: errno and floating-point traps are not part of the language.
-Words compiler_flags(bool is_clang) {
+Words compiler_flags(bool is_clang, std::string_view vectors) {
   Words flags = split_words(
       "-std=gnu11 -O2 -ftree-vectorize -fwrapv -fno-strict-aliasing -ffp-contract=off -fno-math-errno "
       "-fno-trapping-math"
@@ -67,7 +62,7 @@ Words compiler_flags(bool is_clang) {
   if (!is_clang)
     flags.insert(flags.end(), {"-fvect-cost-model=dynamic", "-fno-tree-loop-distribute-patterns",
                                "--param=vect-epilogues-nomask=0"});
-  for (std::string& flag : machine_flags()) flags.push_back(std::move(flag));
+  for (std::string& flag : machine_flags(vectors)) flags.push_back(std::move(flag));
   return flags;
 }
 
@@ -114,34 +109,73 @@ class TemporaryFolder {
   std::string path_;
 };
 
-std::string run_compiler(Words command, std::string_view source) {
-  const TemporaryFolder folder;
-  if (!(std::ofstream(folder.file("kernel.c")) << source << std::flush)) {
-    throw ir::DeviceError({}, "cannot write {}", folder.file("kernel.c"))
-        .hint("set TMPDIR to a folder with free space");
+class Workshop {
+ public:
+  explicit Workshop(Words compiler)
+      : compiler_(std::move(compiler)), is_clang_(version_of(compiler_).find("clang") != std::string::npos) {}
+
+  // The path of the output. `more` follows the source on the command line.
+  std::string compile(std::string_view source, std::string_view vectors, const Words& more) {
+    const std::string input = folder_.file("kernel.c");
+    const std::string output = folder_.file(format("output_{}", ++outputs_));
+    if (!(std::ofstream(input) << source << std::flush)) {
+      throw ir::DeviceError({}, "cannot write {}", input).hint("set TMPDIR to a folder with free space");
+    }
+    Words command = compiler_;
+    for (const Words& part :
+         {compiler_flags(is_clang_, vectors), {"-x", "c", input, "-x", "none", "-o", output}, more}) {
+      command.insert(command.end(), part.begin(), part.end());
+    }
+    if (const Outcome outcome = run_process(command); !outcome.succeeded) fail(outcome.output);
+    return output;
   }
-  const bool is_clang = version_of(command).find("clang") != std::string::npos;
-  for (std::string& flag : compiler_flags(is_clang)) command.push_back(std::move(flag));
-  command.insert(command.end(),
-                 {"-x", "c", folder.file("kernel.c"), "-o", folder.file("kernel.so"), "-lm", "-lc", "-lgcc"});
-  const Outcome outcome = run_process(command);
-  std::ostringstream library;
-  if (!outcome.succeeded || !(library << std::ifstream(folder.file("kernel.so"), std::ios::binary).rdbuf())) {
+
+  // A shared library's bytes.
+  std::string link(std::string_view source, std::string_view vectors, Words more) {
+    more.insert(more.end(), {"-lm", "-lc", "-lgcc"});
+    std::ostringstream library;
+    if (!(library << std::ifstream(compile(source, vectors, more), std::ios::binary).rdbuf())) fail("it wrote nothing");
+    return std::move(library).str();
+  }
+
+ private:
+  [[noreturn]] void fail(const std::string& report) const {
     constexpr size_t longest_report = 4000;
-    throw ir::DeviceError({}, "the C compiler {} failed", command[0])
-        .note("{}", outcome.output.substr(0, longest_report))
+    throw ir::DeviceError({}, "the C compiler {} failed", compiler_[0])
+        .note("{}", report.substr(0, longest_report))
         .hint("set CC to gcc 9 or clang 10 or newer, with the C library's development files installed");
   }
-  return std::move(library).str();
-}
+
+  Words compiler_;
+  bool is_clang_;
+  TemporaryFolder folder_;
+  int outputs_ = 0;
+};
 
 }  // namespace
 
 std::string build_library(std::string_view source) {
   const Words compiler = find_compiler();
   const std::string identity = identify(compiler);
-  const std::string flags = join(compiler_flags(false), " ");
-  return runtime::cached_binary({identity, flags, source}, [&] { return run_compiler(compiler, source); });
+  const std::string flags = join(compiler_flags(false, vector_extension()), " ");
+  return runtime::cached_binary({identity, flags, source},
+                                [&] { return Workshop(compiler).link(source, vector_extension(), {}); });
+}
+
+std::string link_library(std::string_view source, std::string_view kernels) {
+#if defined(__x86_64__)
+  const Words widths{"SSE2", "AVX2", "AVX-512"};
+#else
+  const Words widths{"NEON"};
+#endif
+  Workshop workshop(find_compiler());
+  Words more{"-fvisibility=hidden", "-Wl,--as-needed"};
+  for (size_t index = 0; index < widths.size() && !kernels.empty(); ++index) {
+    const Words flags{"-c", "-fvisibility=hidden", format("-DTW_BLOCKS=tw_blocks_{}", index)};
+    more.push_back(workshop.compile(kernels, widths[index], flags));
+  }
+  more.insert(more.end(), {"-lpthread", "-ldl"});
+  return workshop.link(source, widths.front(), more);
 }
 
 std::string describe_compiler() {

@@ -2,6 +2,7 @@
 
 #include <bit>
 
+#include "runtime/c_interface.h"
 #include "support/integer.h"
 #include "targets/cuda/launch/libraries.h"
 
@@ -90,6 +91,18 @@ void TensorMapEncoder::encode(std::span<const uint64_t> slots, abi::EncodedTenso
                                    &geometry->stride_bytes[1], box_.data(), unit_steps.data(), abi::Interleave::none,
                                    swizzle_, abi::Promotion::bytes128, abi::Fill::zeros),
         "encode a tensor map");
+}
+
+std::string TensorMapEncoder::c_initializer(const ir::Program& program) const {
+  const std::vector<ir::Expr> strides = ir::strides_of(tensor_);
+  std::string axes;
+  for (size_t axis = 0; axis < axes_.size(); ++axis) {
+    const size_t declared = axes_.size() - 1 - axis;
+    axes += format("{{{}, {}, {}}}, ", box_[axis], runtime::c_expression(tensor_->shape[declared], program),
+                   runtime::c_expression(strides[declared], program));
+  }
+  return format("{{tw_slots[{}], {}, {}, {}, {}, {{{}}}}}", slot_, static_cast<int>(element_type_),
+                static_cast<int>(swizzle_), element_bits_, axes_.size(), axes);
 }
 
 }  // namespace tilewright::cuda

@@ -18,6 +18,8 @@ class TensorMapEncoder {
   bool accepts(std::span<const uint64_t> slots) const { return measure(slots).has_value(); }
   // Needs a current context. Throws an ArgumentError unless `accepts`.
   void encode(std::span<const uint64_t> slots, abi::EncodedTensorMap& encoded) const;
+  // The `tw_map` of c_launcher.cpp.
+  std::string c_initializer(const ir::Program& program) const;
 
  private:
   static constexpr size_t max_rank = 5;

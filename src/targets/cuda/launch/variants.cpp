@@ -30,6 +30,7 @@ class Form {
   }
 
   const ir::Program& program() const { return program_; }
+  std::span<const int64_t> alignments() const { return alignments_; }
 
   bool accepts(std::span<const uint64_t> slots) const {
     return !find_misaligned(slots) && std::ranges::all_of(requirements_, [&](const auto& requirement) {
@@ -105,6 +106,10 @@ Variants::~Variants() = default;
 
 const ir::Program& Variants::lowered(const Target& target, Variant variant) {
   return state_->form(target, variant).program();
+}
+
+std::span<const int64_t> Variants::alignments(const Target& target, Variant variant) {
+  return state_->form(target, variant).alignments();
 }
 
 Variant Variants::choose(const Target& target, std::span<const uint64_t> slots) {

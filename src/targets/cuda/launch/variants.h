@@ -25,6 +25,9 @@ class Variants {
 
   const ir::Program& lowered(const Target& target, Variant variant);
 
+  // For each parameter, the bytes that its address must be a multiple of.
+  std::span<const int64_t> alignments(const Target& target, Variant variant);
+
   // The aligned variant if its requirements hold for these slots (see runtime::Call), and each tensor
   // is as aligned as its widest access needs. Otherwise the general one, or an ArgumentError if
   // a tensor is too misaligned even for that, as it can be under accesses that the user made wide.
