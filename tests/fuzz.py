@@ -1,6 +1,7 @@
 """Runs random valid programs on every target, and shrinks those on which the targets disagree.
 
 python tests/fuzz.py --seeds 0:1000 --jobs 4
+python tests/fuzz.py --seeds 0:10000 --optimize-every 10 --record fuzz.txt
 python tests/fuzz.py --places cuda,cuda_sm80 --seeds 0:500
 python tests/fuzz.py build/fuzz/17.py
 """
@@ -10,11 +11,14 @@ from __future__ import annotations
 import argparse
 import collections
 import contextlib
+import dataclasses
+import gc
 import math
 import multiprocessing
 import os
 import queue
 import sys
+import tempfile
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -29,6 +33,8 @@ from runners import RUNNERS, Runner, has_gpu
 
 def _serve(connection: Connection) -> None:
     os.environ["TILEWRIGHT_DISABLE_CACHE"] = "1"
+    gc.freeze()
+    gc.set_threshold(50_000)  # Syntax trees would start a collection every few statements.
     with contextlib.suppress(EOFError):
         while True:
             text, runners = connection.recv()
@@ -86,17 +92,36 @@ def _parse_arguments() -> argparse.Namespace:
     parser.add_argument("--timeout", type=float, default=120, help="seconds for one program in one place")
     parser.add_argument("--minutes", type=float, default=math.inf, help="start no program after this long")
     parser.add_argument("--output", type=Path, default=Path("build/fuzz"), help="where failing programs are kept")
-    parser.add_argument("--record", type=Path, help="a file that gets a line with the outcome of each program")
+    parser.add_argument(
+        "--record", type=Path, help="a file that gets the outcome of each program; those that agree there are skipped"
+    )
+    parser.add_argument(
+        "--optimize-every", type=int, default=1, metavar="N", help="compile the C of other seeds with -O0, to save time"
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.places.split(",")) - {SOURCE, *places}:
         parser.error(f"--places takes {', '.join(places)} on this machine, not {', '.join(sorted(unknown))}")
     return arguments
 
 
-def main() -> int:
-    arguments = _parse_arguments()
-    runners = [runner for runner in RUNNERS if runner.name in arguments.places.split(",")]
-    cases = arguments.files or range(*map(int, arguments.seeds.split(":")))
+def _remaining_seeds(arguments: argparse.Namespace) -> list[int]:
+    recorded = arguments.record.read_text().splitlines() if arguments.record and arguments.record.exists() else []
+    agreed = {line.split()[0] for line in recorded if line.endswith(f" agrees on {arguments.places}")}
+    return [seed for seed in range(*map(int, arguments.seeds.split(":"))) if str(seed) not in agreed]
+
+
+def _write_unoptimizing_compiler(folder: str) -> str:
+    """The last -O counts, and Tilewright puts its own after whatever CC holds."""
+    script = Path(folder, "cc")
+    script.write_text(f'#!/bin/sh\nexec {os.environ.get("CC", "cc")} "$@" -O0\n')
+    script.chmod(0o755)
+    return str(script)
+
+
+def _fuzz(arguments: argparse.Namespace, quick_compiler: str) -> int:
+    usual = [runner for runner in RUNNERS if runner.name in arguments.places.split(",")]
+    quick = [dataclasses.replace(runner, compiler=quick_compiler) for runner in usual]
+    cases = arguments.files or _remaining_seeds(arguments)
     kinds: dict[tuple[str, str], list[str]] = collections.defaultdict(list)
     workers: queue.SimpleQueue[Worker] = queue.SimpleQueue()
     for _ in range(arguments.jobs):
@@ -104,6 +129,7 @@ def main() -> int:
 
     def investigate(case: int | Path, worker: Worker) -> None:
         name, text = (case.stem, case.read_text()) if isinstance(case, Path) else (str(case), generate(case))
+        runners = quick if isinstance(case, int) and case % arguments.optimize_every else usual
         failure = worker.compare(text, runners)
         if arguments.record:
             outcome = f"fails on {failure.place}: {failure.kind}" if failure else f"agrees on {arguments.places}"
@@ -146,6 +172,11 @@ def main() -> int:
         print(f"{len(names):5} on {place}: {kind} ({' '.join(names[:8])})")
     print(f"{count - sum(map(len, kinds.values()))} of {count} programs agree on {arguments.places}")
     return int(bool(kinds))
+
+
+def main() -> int:
+    with tempfile.TemporaryDirectory() as folder:
+        return _fuzz(_parse_arguments(), _write_unoptimizing_compiler(folder))
 
 
 if __name__ == "__main__":

@@ -55,11 +55,13 @@ class Runner:
     target: str = ""
     is_checked: bool = False
     is_gpu: bool = False
+    compiler: str = ""
 
     @property
     def environment(self) -> dict[str, str]:
         """The variables that must be set during a call."""
-        return {"TILEWRIGHT_CHECK": str(int(self.is_checked)), "TILEWRIGHT_TARGET": self.target}
+        variables = {"TILEWRIGHT_CHECK": str(int(self.is_checked)), "TILEWRIGHT_TARGET": self.target}
+        return variables | ({"CC": self.compiler} if self.compiler else {})
 
     def __call__(self, kernel: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
         if isinstance(kernel, T.PrimFunc):

@@ -21,7 +21,8 @@ def softmax_step(scope: Scope, scores: Tile | None = None) -> None:
         tiles.fill(scope, peak)
     element, header = f"{scope.read(scores)}[i, j]", f"for i, j in T.Parallel({joined(scores.shape)}):"
     masked = draft.pick(["0.0", '-T.infinity("float32")'])
-    condition = Elements(scope, scores.shape, scores, "int32").condition()
+    values = Elements(scope, scores.shape, scores, "int32")
+    condition = values.edge() if draft.chance(0.75) else values.condition()
     scope.inner(header).emit(
         f'{element} = T.if_then_else({condition}, T.cast({narrowed(element)}, "float32") * 2.0, {masked})'
     )
@@ -50,6 +51,17 @@ def round_trip(scope: Scope) -> None:
     back = scope.allocate(tile.shape, tile.dtype, is_wide=tile.is_wide)
     scope.emit(f"T.copy({window.region(scope)}, {back.name})")
     scope.publish(back)
+
+
+def in_place(scope: Scope) -> None:
+    """A tile of a tensor is loaded, changed and stored back. In a loop it may be the one that the last trip stored."""
+    draft = scope.draft
+    tile = scope.allocate(scope.shape(), draft.dtype())
+    is_carried = scope.loops and draft.chance(0.5)
+    window = sink(scope.outside_loops() if is_carried else scope, tile.shape, tile.dtype)
+    scope.emit(f"T.copy({window.region(scope)}, {tile.name})")
+    tiles.elementwise(scope, scope.publish(tile))
+    scope.emit("T.sync_threads()", f"T.copy({tile.name}, {window.region(scope)})", "T.sync_threads()")
 
 
 def gather(scope: Scope) -> None:

@@ -77,6 +77,10 @@ class Draft:
             self.oddity = 0.0
         usual = {32: 1, 64: 2, 96: 1, 128: 6, 192: 0.5, 256: 3, 384: 0.5, 1: 0.1, 48: self.oddity}
         self.threads = self.weighted({128: 3, 256: 3, 384: 2} if self.has_warp_groups else usual)
+        # A few of those have an accumulator that is too large for their threads' registers.
+        self.is_crowded = self.has_warp_groups and self.chance(0.1)
+        if self.is_crowded:
+            self.threads = self.pick([64, 128])
         self.extents = [self._extent() for _ in range(3)]
 
     def _extent(self) -> int:
@@ -153,6 +157,10 @@ class Scope:
         scope = dataclasses.replace(scope, **changes)
         scope.indices = [*self.indices, index] if index else self.indices
         return scope
+
+    def outside_loops(self) -> Scope:
+        """This scope with only the block's indices, so that every trip gets the same windows."""
+        return dataclasses.replace(self, indices=[index for index in self.indices if index.name in ("bx", "by")])
 
     @property
     def runs(self) -> int:

@@ -124,6 +124,20 @@ class _Threads:
             f"{sink(scope, shape, dtype).element(position)} = {name}[r]"
         )
 
+    def private_copy(self) -> None:
+        scope, draft = self.scope, self.draft
+        tile = scope.find(lambda tile: tile.space == "shared" and len(tile.shape) == 2)
+        if tile is None:
+            return
+        (rows, columns), name = tile.shape, draft.name("row")
+        width = min(columns, draft.pick([2, 4, 8, 16]))
+        start = f"{integer_of(scope, ['tx'])} % {columns // width} * {width}"
+        scope.emit(
+            f'{name} = T.alloc_local(({width},), "{tile.dtype}")',
+            f"T.copy({scope.read(tile)}[tx % {rows}, {start} : {start} + {width}], {name})",
+            self._mixed(f"{name}[{self.value} % {width}]"),
+        )
+
     def finish(self) -> None:
         scope = self.scope
         if self.draft.chance(0.15):
@@ -145,6 +159,7 @@ def thread_code(scope: Scope) -> None:
         threads.divergent_exchange: 1,
         threads.shuffle: 1.5,
         threads.vector: 1,
+        threads.private_copy: 1,
     }
     for _ in range(scope.draft.between(1, 4)):
         scope.draft.weighted(steps)()

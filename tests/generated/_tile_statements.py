@@ -32,7 +32,12 @@ def store(scope: Scope, tile: Tile | None = None) -> None:
         scope.emit(f"T.atomic_add({window.region(scope)}, {tile.name})")
         return
     converted = draft.pick(["float32", "float16", "bfloat16"]) if tile.is_wide else draft.dtype()
-    window = sink(scope, tile.shape, converted if draft.chance(0.25) else tile.dtype)
+    dtype = converted if draft.chance(0.25) else tile.dtype
+    if scope.loops and draft.chance(0.15):  # Each trip overwrites the last.
+        window = sink(scope.outside_loops(), tile.shape, dtype)
+        scope.emit(f"T.copy({tile.name}, {window.region(scope)})", "T.sync_threads()")
+        return
+    window = sink(scope, tile.shape, dtype)
     if draft.chance(0.8):
         scope.emit(f"T.copy({tile.name}, {window.region(scope)})")
         return
@@ -90,7 +95,12 @@ def copy_part(scope: Scope) -> None:
         scope.emit(f"T.copy({_part(scope, tile, shape)}, {destination.name})")
         scope.publish(destination)
         return
-    if draft.chance(0.3):
+    half = tile.shape[0] // 2
+    if half and draft.chance(0.2):
+        rest = ", :" * (len(tile.shape) - 1)
+        halves = draft.random.sample([f"{tile.name}[0:{half}{rest}]", f"{tile.name}[{half}:{2 * half}{rest}]"], 2)
+        scope.emit(f"T.copy({joined(halves)})")
+    elif draft.chance(0.3):
         scope.emit(f"T.fill({_part(scope, tile, shape)}, {draft.between(-8, 8)})")
     else:
         scope.emit(f"T.copy({source(scope, shape, tile.dtype).region(scope)}, {_part(scope, tile, shape)})")
@@ -116,8 +126,21 @@ def elementwise(scope: Scope, tile: Tile | None = None) -> Tile:
     loop = scope.inner(f"for {joined(values.names)} in T.Parallel({joined(shape)}):")
     if is_old and draft.chance(0.2):
         loop = loop.inner(f"if {values.condition()}:")
+    elif is_old and draft.chance(0.1):
+        loop.emit(f"if {values.condition()}:", "    continue")
+    elif draft.chance(0.1):
+        loop.inner(f"if {values.condition()}:").emit(f"{element} = {values.small(0)}")
+        loop = loop.inner("else:")
     if is_old and tile.is_wide and draft.chance(0.2):
         loop.emit(f"for r in T.serial({draft.between(1, 3)}):", f"    {element} += {values.small(0)} + r")
+    elif draft.chance(0.1):
+        held, ticket = draft.name("held"), sink(scope, shape, values.dtype).element(values.names)
+        fetched = ticket if values.dtype != "int32" else f"T.atomic_max({ticket}, 0, return_prev=True)"
+        loop.emit(
+            f'{held} = T.alloc_var("{values.dtype}", init={fetched})',
+            f"{ticket} = {values.small(0)}",
+            f"{element} = T.max({held}, {values.small(0)})",
+        )
     else:
         loop.emit(f"{element} = {values.wide() if tile.is_wide else values.small()}")
     if draft.chance(0.1):
@@ -139,6 +162,8 @@ def reduce(scope: Scope) -> None:
     destination = destination_for(scope, shape, tile.is_wide or "sum" in combiner, apart_from=tile)
     if not _is_plain_number(destination):
         destination = scope.allocate(shape, "float32")
+    if tile.dtype == destination.dtype == "int32" and destination.is_wide and draft.chance(0.3):
+        combiner = draft.pick(["bitand", "bitor", "bitxor"])
     keeps = combiner != "abssum" and draft.chance(0.4)
     if keeps and not scope.holds(destination):
         (load if draft.chance(0.5) else fill)(scope, destination)
@@ -214,10 +239,13 @@ def reshape(scope: Scope) -> None:
 
 def accumulator(scope: Scope, dtype: str = "float32") -> Tile:
     draft = scope.draft
+    if draft.is_crowded and scope.depth == 0 and not scope.tiles:
+        return scope.allocate((scope.threads, 224), dtype, space="fragment", is_wide=True)
     rows = draft.weighted({16: 1, 32: 2, 48: draft.oddity, 64: 6, 128: 4, 192: 0.3})
     columns = draft.pick([8, 24, 40, 72, 104]) if draft.chance(draft.oddity) else draft.pick([16, 32, 64, 64, 96, 128])
     if draft.has_warp_groups and scope.threads % 128 == 0:
         rows = draft.pick([64, scope.threads // 2, scope.threads // 2])
+        columns = draft.pick([columns, 128]) if scope.threads > 256 else columns
     elif draft.chance(draft.oddity / 5):
         rows, columns = scope.shape(2)
     while rows * columns > 128 * scope.threads:
@@ -281,5 +309,6 @@ def gemm(scope: Scope, total: Tile | None = None) -> Tile:
         options.append(f"clear_accum={scope.indices[-1].name} == 0")
     if draft.chance(0.5):
         options.append(f"policy=T.GemmWarpPolicy.{draft.pick(['FullRow', 'FullRow', 'FullCol'])}")
-    scope.emit(f"T.gemm({joined([a, b, total.name, *options])})")
+    operands = joined([a, b, total.name, *options])
+    scope.emit(*([f"T.wgmma_gemm({operands})", "T.wait_wgmma(0)"] if draft.chance(0.05) else [f"T.gemm({operands})"]))
     return scope.publish(total)

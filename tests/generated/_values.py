@@ -45,6 +45,8 @@ def _window(scope: Scope, stem: str, shape: Shape, dtype: str, indices: list[Ind
         if draft.chance(draft.oddity / 3):
             offset = draft.pick([1, 3, 8])
             start, size = _plus(start, offset), size + offset
+        elif start != "0" and draft.chance(0.04):  # A halo, which hangs over the near edge.
+            start = f"{start} - {draft.pick([1, 8, 16])}"
         if extent > 1 and draft.chance(0.1 + draft.oddity / 2):
             size -= (
                 draft.pick([8, 16])
@@ -160,6 +162,17 @@ class Elements:
 
     def _converted(self, value: str) -> str:
         return f'T.cast({value}, "{self.dtype}")'
+
+    def edge(self) -> str:
+        """A mask of attention: causal, at the end of a sequence, or a window. It fails in the later trips."""
+        draft, index = self.scope.draft, self.scope.indices[-1]
+        key = f"{index.name} * {self.shape[-1]} + {self.names[-1]}"
+        length = draft.between(0, max(1, index.extent) * self.shape[-1])
+        query = f"bx * {self.shape[0]} + {self.names[0]} + {draft.pick([0, length])}"
+        end = draft.counter(max(1, length)) if draft.chance(0.5) else length
+        causal = draft.pick([f"{key} <= {query}", f"{query} > {key}", f"not ({key} > {query})"])
+        forms = [causal, f"{key} < {end}", f"{key} >= {end}", f"({causal}) and {key} < {end}"]
+        return draft.pick([*forms, f"{key} > {query} or {end} <= {key}", f"({causal}) and {query} - {key} < {end}"])
 
     def condition(self) -> str:
         draft = self.scope.draft

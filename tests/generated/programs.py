@@ -12,18 +12,21 @@ from generated import _idioms as idioms
 from generated import _tile_statements as tiles
 from generated._scope import Draft, Index, Scope, joined
 from generated._thread_statements import thread_code
-from generated._values import uniform_condition
+from generated._values import narrowed, uniform_condition
 
 OPTIMIZATIONS = [
     "async_copies",
     "block_order",
+    "deeper_pipelines",
     "deferred_joins",
     "deferred_scales",
     "dependent_launch",
     "edge_masks",
+    "edge_trips",
     "folded_clears",
     "late_waits",
     "matrix_moves",
+    "more_warps",
     "persistence",
     "pipelining",
     "register_handover",
@@ -42,6 +45,7 @@ _MAX_RUNS = 32
 
 
 def _statements(scope: Scope, count: int) -> None:
+    draft = scope.draft
     may_nest = scope.depth < _MAX_DEPTH
     may_loop = may_nest and scope.runs * 2 <= _MAX_RUNS
     has_warps = scope.threads % 32 == 0 and scope.first_thread % 32 == 0
@@ -61,6 +65,7 @@ def _statements(scope: Scope, count: int) -> None:
         thread_code: 2,
         idioms.softmax_step: 0.4,
         idioms.round_trip: 0.5,
+        idioms.in_place: 0.7,
         idioms.gather: 0.8,
         idioms.transpose: 0.8,
         idioms.run_time_extent: 0.6,
@@ -70,13 +75,15 @@ def _statements(scope: Scope, count: int) -> None:
         idioms.explicit_transfer: 0.4 * (scope.threads > 1),
         _ring: 0.5 * (scope.depth == 0 and has_warps and scope.threads > 32 and scope.has_room((48, 1024), "int8")),
         _loop: 2 * may_loop,
-        _product_loop: (15 if scope.draft.has_warp_groups else 2.5) * may_loop * has_warps / (1 + 3 * scope.loops),
+        _product_loop: (15 if draft.has_warp_groups else 2.5) * may_loop * has_warps / (1 + 3 * scope.loops),
+        _attention: 6 * (draft.has_warp_groups and scope.depth == 0 and scope.has_room((64, 1024), "int8")),
         _branch: 1.2 * may_nest,
         _teams: 0.8 * may_nest * has_warps * (scope.threads > 32),
         _jump: 1.0 * scope.may_jump,
+        _return: 0.15 * (scope.threads == draft.threads),
     }
     for _ in range(count):
-        scope.draft.weighted(weights)(scope)
+        draft.weighted(weights)(scope)
 
 
 def _close(scope: Scope, outer_tiles: int) -> None:
@@ -96,10 +103,11 @@ def _block(scope: Scope, count: int) -> None:
 
 def _open_loop(scope: Scope, pipelined: float) -> Scope:
     draft = scope.draft
-    trips = min(draft.weighted({0: 0.2, 1: 1, 2: 3, 3: 3, 4: 2, 5: 2, 7: 1}), max(2, _MAX_RUNS // max(1, scope.runs)))
+    trips = draft.weighted({0: 0.3, 1: 1, 2: 3, 3: 3, 4: 2, 5: 2, 7: 0.5, 9: 1})
+    trips = min(trips, max(2, _MAX_RUNS // max(1, scope.runs)))
     index = Index(draft.name("step"), trips)
     extent = str(trips)
-    if draft.chance(0.1 + draft.dynamism):
+    if draft.chance(0.1 + draft.dynamism + 0.4 * draft.has_warp_groups):
         extent = draft.counter(trips)
     elif draft.chance(0.2):
         extent = f"T.min({trips}, {draft.pick(scope.indices).name} + {draft.between(0, 2)})"
@@ -111,10 +119,15 @@ def _open_loop(scope: Scope, pipelined: float) -> Scope:
         return body
     stages = draft.weighted({0: 0.3, 1: 1, 2: 4, 3: 3, 4: 1}) if draft.chance(pipelined) else None
     kind = draft.pick(["serial", "serial", "unroll"]) if extent.isdigit() else "serial"
-    header = f"T.{kind}({extent})" if stages is None else f"T.Pipelined({extent}, num_stages={stages})"
+    first = draft.pick(["3", "bx"]) if kind == "serial" and draft.chance(0.1) else None
+    bounds = f"{first}, {first} + {extent}" if first else extent
+    header = f"T.{kind}({bounds})" if stages is None else f"T.Pipelined({bounds}, num_stages={stages})"
     may_jump = "serial" in header or ("Pipelined" in header and draft.chance(0.2))
     changes = {"loops": scope.loops + 1, "may_jump": may_jump, "stages": scope.stages * (stages or 1)}
-    return scope.inner(f"for {index.name} in {header}:", index=index, **changes)
+    body = scope.inner(f"for {index.name}{'_from' if first else ''} in {header}:", index=index, **changes)
+    if first:
+        body.emit(f"{index.name} = {index.name}_from - {first}")
+    return body
 
 
 def _loop(scope: Scope) -> None:
@@ -133,10 +146,10 @@ def _product_loop(scope: Scope) -> None:
     if draft.chance(0.4):
         sums = tiles.fill(scope, scope.allocate(total.shape[:1], "float32", space="fragment", is_wide=True))
     body = _open_loop(scope, pipelined=0.9)
-    if draft.chance(0.5):
-        shape = (total.shape[0], draft.pick([16, 32, 64, 64]))
+    if draft.chance(0.2 if draft.is_crowded else 0.6):
+        shape = (total.shape[0], draft.pick([16, 32] if draft.is_crowded else [16, 32, 64, 64, 64]))
         scores = tiles.gemm(body, body.allocate(shape, "float32", space="fragment", is_wide=True))
-        if draft.chance(0.5):
+        if draft.chance(0.6):
             idioms.softmax_step(body, scores)
         if sums and draft.chance(0.6):
             idioms.running_sum(body, sums)
@@ -157,6 +170,37 @@ def _product_loop(scope: Scope) -> None:
     total.is_observed = False
 
 
+def _attention(scope: Scope) -> None:
+    """The one form of two products that is regular enough for every rewrite, with a few statements to disturb it."""
+    draft = scope.draft
+    rows, keys, width = scope.threads // 2, draft.pick([32, 32, 64]), draft.pick([16, 32, 64])
+    dtype = draft.pick(["float16", "bfloat16"])
+
+    def operand(where: Scope, count: int) -> str:
+        tile = tiles.load(where, where.allocate((count, width), dtype, space="shared"))
+        tile.is_observed = True
+        return tile.name
+
+    query = operand(scope, rows)
+    total = tiles.fill(scope, scope.allocate((rows, width), "float32", space="fragment", is_wide=True))
+    sums = tiles.fill(scope, scope.allocate((rows,), "float32", space="fragment", is_wide=True))
+    body = _open_loop(scope, pipelined=1)
+    scores = body.allocate((rows, keys), "float32", space="fragment", is_wide=True)
+    body.emit(f"T.gemm({query}, {operand(body, keys)}, {scores.name}, transpose_B=True, clear_accum=True)")
+    idioms.softmax_step(body, body.publish(scores))
+    weights = body.allocate(scores.shape, dtype, space="fragment")
+    body.inner(f"for i, j in T.Parallel({rows}, {keys}):").emit(
+        f"{weights.name}[i, j] = {narrowed(f'{scores.name}[i, j]')}"
+    )
+    body.publish(weights).is_observed = scores.is_observed = True
+    if draft.chance(0.6):
+        idioms.running_sum(body, sums)
+    _statements(body, draft.pick([0, 0, 1]))
+    _close(body, len(scope.tiles))
+    body.emit(f"T.gemm({weights.name}, {operand(body, keys)}, {total.name})")
+    total.is_observed = sums.is_observed = False
+
+
 def _branch(scope: Scope) -> None:
     _block(scope.inner(f"if {uniform_condition(scope)}:"), scope.draft.between(1, 2))
     if scope.draft.chance(0.4):
@@ -165,6 +209,12 @@ def _branch(scope: Scope) -> None:
 
 def _jump(scope: Scope) -> None:
     scope.emit(f"if not ({uniform_condition(scope)}):", f"    {scope.draft.pick(['break', 'continue'])}")
+
+
+def _return(scope: Scope) -> None:
+    if scope.draft.has_team:
+        scope.emit("T.sync_threads()")
+    scope.emit(f"if not ({uniform_condition(scope)}):", "    T.thread_return()")
 
 
 def _teams(scope: Scope) -> None:
@@ -203,21 +253,32 @@ def generate(seed: int) -> str:
     threads = draft.threads
     grid = [Index("bx", draft.pick([1, 2, 2, 3]))] + [Index("by", 2)] * draft.chance(0.25)
     extents = [str(index.extent) for index in grid]
-    if draft.chance(0.8 if threads > 256 else 0.15):  # More blocks than the simulator has processors.
+    if draft.chance(
+        0.8 if threads > 256 or draft.is_crowded else 0.15
+    ):  # More blocks than the simulator has processors.
         grid[0] = Index("bx", 6 // len(grid))
         extents[0] = draft.counter(grid[0].extent)
     scope = Scope(draft, 0, threads, grid)
-    scope.emit("tx = T.get_thread_binding()")
+    has_rows = threads % 16 == 0 and draft.chance(0.1)
+    scope.emit("tx = T.get_thread_binding()" + " + T.get_thread_binding(1) * 16" * has_rows)
     if len(grid) == 2 and draft.chance(0.3):
         scope.emit(f"T.use_swizzle({draft.between(1, 3)})")
-    _block(scope, draft.pick([1, 2, 3] if draft.has_warp_groups else [2, 3, 5, 8]))
+    if draft.is_crowded:
+        _product_loop(scope)
+        _statements(scope, draft.pick([0, 0, 1]))
+    else:
+        _statements(scope, draft.pick([1, 2, 3] if draft.has_warp_groups else [2, 3, 5, 8]))
+    _close(scope, 0)
 
     switches = ["tl.disable_warp_specialized", "tl.disable_tma_lower", "tl.disable_wgmma"]
     chosen = [switch for switch in switches if draft.chance(0.08)] + ["tl.enable_fast_math"] * draft.chance(0.4)
     configs: dict[str, object] = dict.fromkeys(chosen, True)
-    if draft.chance(0.25):
-        configs["tilewright.disable"] = draft.random.sample(OPTIMIZATIONS, draft.between(1, 3))
-    blocks = f"T.Kernel({joined(extents)}, threads={threads})"
+    disabled = set(draft.random.sample(OPTIMIZATIONS, draft.between(1, 3)) if draft.chance(0.25) else [])
+    if draft.chance(0.6):  # With a stage for each of a few trips, no slot of a ring would be used twice.
+        disabled.add("deeper_pipelines")
+    configs["tilewright.disable"] = sorted(disabled)
+    blocks = f"T.Kernel({joined(extents)}, threads={(16, threads // 16) if has_rows else threads})"
+    size_type = draft.weighted({"int32": 6, "int64": 1})
     lines = [
         "import tilewright.language as T",
         "from tilewright.layout import make_swizzled_layout",
@@ -225,7 +286,7 @@ def generate(seed: int) -> str:
         f"SIZES = {draft.sizes}",
         f"MISALIGNED = {draft.misaligned}",
         f"CONFIGS = {configs}",
-        *(f'{name} = T.dynamic("{name}")' for name in draft.sizes),
+        *(f'{name} = T.dynamic("{name}", "{size_type}")' for name in draft.sizes),
         "",
         "",
         "@T.prim_func",
