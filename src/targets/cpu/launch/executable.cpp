@@ -1,20 +1,17 @@
 // Loads a compiled program and runs its kernels' blocks on the pool.
 #include "targets/cpu/launch/executable.h"
 
-#include <dlfcn.h>
 #include <sys/mman.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <atomic>
-#include <cerrno>
 #include <chrono>
 #include <cstdlib>
 #include <deque>
 #include <limits>
-#include <system_error>
 
 #include "runtime/host_expression.h"
+#include "runtime/library.h"
 #include "support/integer.h"
 #include "targets/cpu/launch/pool.h"
 
@@ -23,43 +20,6 @@ namespace {
 
 // A launch that takes less than this is over before a sleeping worker could join it.
 constexpr double shortest_shared_seconds = 40e-6;
-
-// Loaded from memory, so that neither a read-only cache nor a temporary folder mounted noexec matters.
-class Library {
- public:
-  explicit Library(const std::string& bytes) {
-    const int file = memfd_create("tilewright-kernel", MFD_CLOEXEC);
-    if (file < 0 || write(file, bytes.data(), bytes.size()) != std::ssize(bytes)) {
-      const std::string reason = std::generic_category().message(errno);
-      close(file);
-      throw ir::DeviceError({}, "cannot load a compiled kernel: {}", reason);
-    }
-    handle_ = dlopen(unique_path(file).c_str(), RTLD_NOW | RTLD_LOCAL);
-    close(file);
-    if (handle_ == nullptr) throw ir::DeviceError({}, "cannot load a compiled kernel: {}", dlerror());
-  }
-  Library(const Library&) = delete;
-  Library& operator=(const Library&) = delete;
-  ~Library() { dlclose(handle_); }
-
-  BlockFunction find(const std::string& symbol) const {
-    void* address = dlsym(handle_, symbol.c_str());
-    if (address == nullptr) throw ir::DeviceError({}, "the compiled kernel lacks {}", symbol);
-    return reinterpret_cast<BlockFunction>(address);
-  }
-
- private:
-  // dlopen returns the library that it has already loaded from the same path, and descriptors' numbers are reused.
-  // Keeping them open would run out of descriptors, so a serial number is spelled in path elements that mean nothing.
-  static std::string unique_path(int file) {
-    static std::atomic<uint64_t> serial = 0;
-    std::string path = "/proc/self/fd/./";
-    for (uint64_t bits = ++serial; bits != 0; bits /= 2) path += bits % 2 != 0 ? "./" : ".//";
-    return path + std::to_string(file);
-  }
-
-  void* handle_ = nullptr;
-};
 
 // The calling thread's storage for tiles, which it keeps between launches. Null if there is no memory.
 std::byte* arena_of(int64_t bytes) {
@@ -81,11 +41,12 @@ std::byte* arena_of(int64_t bytes) {
 
 class LoadedKernel {
  public:
-  LoadedKernel(const ir::Program& program, const ir::Kernel& kernel, EmittedKernel emitted, const Library& library)
+  LoadedKernel(const ir::Program& program, const ir::Kernel& kernel, EmittedKernel emitted,
+               const runtime::Library& library)
       : name_(kernel.name),
         span_(kernel.span),
         emitted_(std::move(emitted)),
-        function_(library.find(emitted_.symbol)),
+        function_(reinterpret_cast<BlockFunction>(library.find(emitted_.symbol))),
         needs_processor_count_(program.processor_count.defined()) {
     for (size_t axis = 0; axis < grid_.size(); ++axis)
       grid_[axis] = runtime::HostExpression(kernel.grid[axis], program);
@@ -170,7 +131,7 @@ class LoadedProgram : public runtime::Executable {
   }
 
  private:
-  Library library_;
+  runtime::Library library_;
   std::deque<LoadedKernel> kernels_;
 };
 

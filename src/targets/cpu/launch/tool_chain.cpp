@@ -11,12 +11,16 @@
 #include "ir/diagnostic.h"
 #include "runtime/cache.h"
 #include "runtime/environment.h"
+#include "runtime/process.h"
 #include "targets/cpu/cpu.h"
-#include "targets/cpu/launch/process.h"
 
 namespace tilewright::cpu {
 namespace {
 
+using runtime::find_program;
+using runtime::Outcome;
+using runtime::run_process;
+using runtime::TemporaryFolder;
 using Words = std::vector<std::string>;
 
 Words split_words(const std::string& text) {
@@ -86,28 +90,6 @@ std::string version_of(Words compiler) {
   }
   return outcome.output.substr(0, outcome.output.find('\n'));
 }
-
-class TemporaryFolder {
- public:
-  TemporaryFolder() {
-    for (const std::string& parent : {runtime::environment_text("TMPDIR"), std::string("/tmp")}) {
-      path_ = parent + "/tilewright-XXXXXX";
-      if (!parent.empty() && mkdtemp(path_.data()) != nullptr) return;
-    }
-    throw ir::DeviceError({}, "there is no temporary folder to compile in").hint("set TMPDIR to a writable folder");
-  }
-  TemporaryFolder(const TemporaryFolder&) = delete;
-  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
-  ~TemporaryFolder() {
-    std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
-  }
-
-  std::string file(std::string_view name) const { return format("{}/{}", path_, name); }
-
- private:
-  std::string path_;
-};
 
 class Workshop {
  public:

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-namespace tilewright::cpu {
+namespace tilewright::runtime {
 
 struct Outcome {
   bool succeeded = false;
@@ -17,4 +17,18 @@ Outcome run_process(const std::vector<std::string>& command);
 // The path of an executable file, looked for in PATH unless the name has a slash. Empty if there is none.
 std::string find_program(const std::string& name);
 
-}  // namespace tilewright::cpu
+// Where a compiler's files lie. Throws a DeviceError if none can be made.
+class TemporaryFolder {
+ public:
+  TemporaryFolder();
+  TemporaryFolder(const TemporaryFolder&) = delete;
+  TemporaryFolder& operator=(const TemporaryFolder&) = delete;
+  ~TemporaryFolder();
+
+  std::string file(const std::string& name) const { return path_ + "/" + name; }
+
+ private:
+  std::string path_;
+};
+
+}  // namespace tilewright::runtime

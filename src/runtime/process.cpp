@@ -1,4 +1,4 @@
-#include "targets/cpu/launch/process.h"
+#include "runtime/process.h"
 
 #include <fcntl.h>
 #include <spawn.h>
@@ -9,11 +9,14 @@
 
 #include <array>
 #include <cerrno>
+#include <cstdlib>
+#include <filesystem>
 #include <system_error>
 
+#include "ir/diagnostic.h"
 #include "runtime/environment.h"
 
-namespace tilewright::cpu {
+namespace tilewright::runtime {
 namespace {
 
 bool is_executable(const std::string& path) {
@@ -64,7 +67,7 @@ Outcome run_process(const std::vector<std::string>& command) {
 
 std::string find_program(const std::string& name) {
   if (name.find('/') != std::string::npos) return is_executable(name) ? name : "";
-  const std::string folders = runtime::environment_text("PATH") + ":";
+  const std::string folders = environment_text("PATH") + ":";
   for (size_t start = 0, end = 0; (end = folders.find(':', start)) != std::string::npos; start = end + 1) {
     std::string path = folders.substr(start, end - start) + "/" + name;
     if (end > start && is_executable(path)) return path;
@@ -72,4 +75,17 @@ std::string find_program(const std::string& name) {
   return "";
 }
 
-}  // namespace tilewright::cpu
+TemporaryFolder::TemporaryFolder() {
+  for (const std::string& parent : {environment_text("TMPDIR"), std::string("/tmp")}) {
+    path_ = parent + "/tilewright-XXXXXX";
+    if (!parent.empty() && mkdtemp(path_.data()) != nullptr) return;
+  }
+  throw ir::DeviceError({}, "there is no temporary folder to compile in").hint("set TMPDIR to a writable folder");
+}
+
+TemporaryFolder::~TemporaryFolder() {
+  std::error_code ignored;
+  std::filesystem::remove_all(path_, ignored);
+}
+
+}  // namespace tilewright::runtime
