@@ -178,6 +178,31 @@ def recompute(library, residual, *tensors):
     return inputs, residuals
 
 
+def heads(tokens: int) -> list[torch.Tensor]:
+    return [normal(1, tokens, count, 128).transpose(1, 2) for count in (32, 8, 8)]
+
+
+def torch_attention(q, k, v):
+    return torch.nn.functional.scaled_dot_product_attention(q, k, v, is_causal=True, enable_gqa=True)
+
+
+def gradients(attention: Callable[..., Any]) -> Callable[..., Any]:
+    def run(*inputs):
+        leaves = [x.detach().requires_grad_() for x in inputs]
+        return torch.autograd.grad(attention(*leaves), leaves, inputs[0])
+
+    return run
+
+
+def scaled_operands(tokens: int) -> list[torch.Tensor]:
+    weight = quant.per_block_cast(normal(INNER, HIDDEN), "e4m3", (128, 128))
+    return [*quant.per_token_cast(normal(tokens, HIDDEN), "e4m3", 128, use_tma_aligned_col_major_sf=True), *weight]
+
+
+def scaled_product(x, x_sf, w, w_sf):
+    return reference.cast_back((x, x_sf), "bf16", (1, 128)) @ reference.cast_back((w, w_sf), "bf16", (128, 128)).T
+
+
 CASES = {
     "cast e4m3": Case(
         rows(HIDDEN), lambda m, x: m.quant.cast(x, torch.float8_e4m3fn), lambda x: x.to(torch.float8_e4m3fn)
@@ -287,4 +312,20 @@ CASES = {
     ),
     "mhc_pre_big_fuse_fwd": filling("mhc_pre_big_fuse_fwd", "ntp +nt 3 p *tsh", "ts tc *th", 1.0, 1e-6, 1e-6, 2.0, 10),
     "mhc_multilayer_recompute": Case(shaped("*tsh", *["ts1", "*th", "ts1", "tss"] * 4), recompute, is_captured=False),
+    "matmul bf16": Case(
+        lambda tokens: [normal(tokens, HIDDEN), normal(INNER, HIDDEN)],
+        lambda m, x, w: m.matmul(x, w.T),
+        torch.nn.functional.linear,
+        rival=torch.nn.functional.linear,
+    ),
+    "matmul e4m3 scaled": Case(
+        scaled_operands, lambda m, x, x_sf, w, w_sf: m.matmul((x, x_sf), (w.T, w_sf.T)), scaled_product
+    ),
+    "attention": Case(heads, lambda m, *x: m.attention(*x, True), torch_attention, rival=torch_attention),
+    "attention + backward": Case(
+        heads,
+        lambda m, *x: gradients(lambda *leaves: m.attention(*leaves, True))(*x),
+        rival=gradients(torch_attention),
+        is_captured=False,
+    ),
 }

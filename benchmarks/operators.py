@@ -13,6 +13,7 @@ import json
 import multiprocessing
 import statistics
 import sys
+import time
 import traceback
 from collections.abc import Callable
 from types import ModuleType
@@ -20,7 +21,7 @@ from typing import Any
 
 import torch
 from operator_cases import CASES, Case
-from timing import Inputs, cold_seconds, make_timer, synchronize
+from timing import REST_SECONDS, Inputs, cold_seconds, make_timer, synchronize
 
 from tilewright import ops
 from tilewright.ops.testing.numeric import calc_diff, count_bytes
@@ -52,6 +53,7 @@ def rotate(inputs: Inputs) -> list[Inputs]:
 
 def seconds(function: Callable[..., Any], sets: list[Inputs], moved: int, is_captured: bool = True) -> float:
     turns = max(1, min(48, (1 << 31) // moved) // len(sets)) if sets[0][0].is_cuda else 1
+    time.sleep(REST_SECONDS / 4)
     function(*sets[0])
     if not is_captured:
         return cold_seconds(lambda: function(*sets[0]))
@@ -83,9 +85,11 @@ def measure(case: Case, tokens: int, peer: ModuleType | None) -> dict[str, Any]:
 
 
 def describe(name: str, record: dict[str, Any]) -> str:
-    time = record["seconds"]
-    line = f"{name:38}{time * 1e6:9.1f} us{record['bytes'] / time / 1e9:7.0f} GB/s"
-    line += "".join(f"{record[other] / time:7.2f} of {other}" for other in ("copy", "peer", "torch") if other in record)
+    taken = record["seconds"]
+    line = f"{name:38}{taken * 1e6:9.1f} us{record['bytes'] / taken / 1e9:7.0f} GB/s"
+    line += "".join(
+        f"{record[other] / taken:7.2f} of {other}" for other in ("copy", "peer", "torch") if other in record
+    )
     return line + ("" if record.get("agrees", True) else "  the peer's result differs")
 
 

@@ -147,7 +147,7 @@ class Template:
     def read_constants(self, values: Sequence[Any]) -> tuple[int, ...]:
         if self.plain_extents is not None:
             try:
-                return tuple([values[position].shape[axis] for position, axis in self.plain_extents])
+                return tuple([int(values[position].shape[axis]) for position, axis in self.plain_extents])
             except (AttributeError, IndexError):
                 pass
         return tuple(self._read(name, values) for name in self._origins)
@@ -157,7 +157,7 @@ class Template:
         origin = next((each for each in origins if values[each.position] is not None), origins[0])
         tensor = values[origin.position]
         try:
-            return origin.read(tensor)
+            return int(origin.read(tensor))
         except (AttributeError, IndexError):
             found = f"has shape {tuple(tensor.shape)}" if hasattr(tensor, "shape") else f"is a {type(tensor).__name__}"
             raise _core.ArgumentError(

@@ -24,12 +24,19 @@ def _is_subclass(cls: type, module: str, name: str) -> bool:
     return isinstance(base, type) and issubclass(cls, base)
 
 
+def is_traced(cls: type) -> bool:
+    """Whether this is one of the tensors without memory on which torch traces a program."""
+    return _is_subclass(cls, "torch._subclasses.fake_tensor", "FakeTensor") or _is_subclass(
+        cls, "torch._subclasses.functional_tensor", "FunctionalTensor"
+    )
+
+
 def kind_of(cls: type) -> str | None:
     """How the core should read objects of this type, or None if they are not tensors."""
     if _is_subclass(cls, "numpy", "ndarray"):
         return "numpy"
     if _is_subclass(cls, "torch", "Tensor"):
-        return "torch"
+        return None if is_traced(cls) else "torch"
     if issubclass(cls, _core.DeviceArray):
         return "device_array"
     return "other" if hasattr(cls, "__dlpack__") else None

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from tilewright import _core, _options
+from tilewright import _core, _options, _torch_compile
 from tilewright import language as T
 from tilewright._log import log
 from tilewright.engine.param import KernelParam
@@ -67,6 +67,8 @@ class JITKernel(_core.Kernel):
         log.info("compiling %s", func._program.name)
         options = _options.make_options(self.pass_configs, self.compile_flags)
         super().__init__(func._program, _positions(out_idx), options, _options.target_text(target))
+        self.__name__ = func._program.name
+        _torch_compile.keep_whole(self)
 
     @property
     def target(self) -> str:

@@ -42,6 +42,11 @@ void read_integer(nb::handle number, Argument& argument) {
   throw std::invalid_argument("is too large for any type");
 }
 
+// torch is tracing a program, and wants the call recorded rather than run.
+struct TracedTensor : std::runtime_error {
+  TracedTensor() : std::runtime_error("a tensor that torch is tracing has no memory") {}
+};
+
 class Invocation {
  public:
   explicit Invocation(CompiledProgram& kernel) : kernel_(kernel), binder_(kernel.binder()) {}
@@ -97,7 +102,9 @@ class Invocation {
       argument.kind = Argument::Kind::tensor;
       read_tensor(*framework, object, argument.tensor);
     } else {
-      const nb::object number = nb::module_::import_("tilewright._frameworks").attr("as_number")(object);
+      const nb::module_ frameworks = nb::module_::import_("tilewright._frameworks");
+      if (nb::cast<bool>(frameworks.attr("is_traced")(object.type()))) throw TracedTensor();
+      const nb::object number = frameworks.attr("as_number")(object);
       if (number.is_none()) {
         throw std::invalid_argument(
             format("has type {}, which is neither a tensor nor a number", nb::type_name(object.type()).c_str()));
@@ -166,7 +173,13 @@ nb::tuple positional(const runtime::Binder& binder, const nb::tuple& leading, co
 nb::object call(CompiledProgram& kernel, const nb::args& objects, const nb::kwargs& keywords) {
   const driver::Mode mode = driver::Mode::from_environment();  // Under the GIL, which also guards `os.environ`.
   Invocation invocation(kernel);
-  invocation.bind(keywords.empty() ? nb::borrow<nb::tuple>(objects) : positional(kernel.binder(), objects, keywords));
+  const nb::tuple given =
+      keywords.empty() ? nb::borrow<nb::tuple>(objects) : positional(kernel.binder(), objects, keywords);
+  try {
+    invocation.bind(given);
+  } catch (const TracedTensor&) {
+    return nb::module_::import_("tilewright._torch_compile").attr("call_traced")(nb::find(kernel), given);
+  }
   invocation.run([&](const runtime::Binding& binding, void* stream) { kernel.launch(binding, stream, mode); });
   return invocation.results();
 }
@@ -241,6 +254,14 @@ nb::list parameters(const CompiledProgram& kernel) {
   return described;
 }
 
+std::vector<size_t> written_slots(const CompiledProgram& kernel) {
+  std::vector<size_t> slots;
+  for (size_t slot = 0; slot < kernel.binder().formals().size(); ++slot) {
+    if (kernel.binder().formals()[slot].is_written) slots.push_back(slot);
+  }
+  return slots;
+}
+
 void bind_settings(nb::module_& module) {
   nb::class_<ir::Options>(module, "Options")
       .def(nb::init())
@@ -275,6 +296,7 @@ void bind_kernel(nb::module_& module) {
       .def("_parameters", parameters)
       .def("_export", export_library)
       .def("_results", [](const CompiledProgram& self) { return self.program().results; })
+      .def("_written", written_slots)
       .def("_target",
            [](const CompiledProgram& self) { return self.is_for_cuda() ? to_string(self.architecture()) : "cpu"; })
       .def("_traced_text", [](const CompiledProgram& self) { return to_string(self.program()); })

@@ -7,8 +7,8 @@ from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 
-from tilewright import _npu
-from tilewright.compat import _aliases, _import_hook
+from tilewright import _import_hook, _npu
+from tilewright.compat import _aliases
 
 __all__ = ["install"]
 

@@ -36,7 +36,7 @@ def check_choice(name: str, value: object, choices: Sequence[object]) -> None:
 
 
 def check_integer(name: str, value: int, least: int = 1, most: int = 2**31 - 1) -> int:
-    if not (type(value) is int or isinstance(value, numbers.Integral)) or not least <= value <= most:
+    if not (type(value) is int or isinstance(value, numbers.Integral | torch.SymInt)) or not least <= value <= most:
         raise OperatorError(f"`{name}` must be an integer from {least} to {most}, not {value!r}")
     return int(value)
 
@@ -45,7 +45,7 @@ def check_number(name: str, value: float | None, default: float | None = None) -
     """`default`, if there is one, stands for None."""
     if value is None and default is not None:
         return default
-    if value is None or not (type(value) is float or isinstance(value, numbers.Real)):
+    if value is None or not (type(value) is float or isinstance(value, numbers.Real | torch.SymFloat | torch.SymInt)):
         raise OperatorError(f"`{name}` must be a number, not {value!r}")
     return float(value)
 

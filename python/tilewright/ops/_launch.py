@@ -8,17 +8,32 @@ import torch
 
 import tilewright
 import tilewright.language as T
+from tilewright.ops import config
 from tilewright.ops._checks import OperatorError
 
 _Settings = ParamSpec("_Settings")
+Launch = Callable[..., None]
+
+# For a device, the functions that trace in the place of portable ones.
+_BACK_ENDS: dict[str, dict[Callable[..., Any], Callable[..., Any]]] = {}
 
 
-def kernel_factory(trace: Callable[_Settings, Any]) -> Callable[_Settings, Callable[..., None]]:
+def _concrete(setting: Any) -> Any:
+    """torch traces with symbolic sizes. Reading one as a number makes it check that size at each call."""
+    if isinstance(setting, tuple):
+        parts = tuple(map(_concrete, setting))
+        is_same = all(part is given for part, given in zip(parts, setting, strict=True))
+        return setting if is_same else getattr(type(setting), "_make", tuple)(parts)
+    return int(setting) if isinstance(setting, torch.SymInt) else setting
+
+
+def kernel_factory(trace: Callable[_Settings, Any]) -> Callable[_Settings, Launch]:
     """Compiles once for each set of arguments, which therefore never include a token count."""
 
-    @functools.wraps(trace)
-    def build(*arguments: _Settings.args, **keywords: _Settings.kwargs) -> Callable[..., None]:
-        kernel = tilewright.compile(trace(*arguments, **keywords))
+    @functools.cache
+    def build(*settings: Any) -> Launch:
+        special = _BACK_ENDS.get(config.get_device(), {}).get(find)
+        kernel = tilewright.compile((special and special(*settings)) or trace(*settings))  # type: ignore[call-arg]
 
         def launch(*values: object) -> None:
             try:
@@ -28,7 +43,25 @@ def kernel_factory(trace: Callable[_Settings, Any]) -> Callable[_Settings, Calla
 
         return launch
 
-    return functools.cache(build)  # type: ignore[return-value]
+    @functools.wraps(trace)
+    def find(*settings: Any) -> Launch:
+        try:
+            return build(*settings)
+        except TypeError:
+            if (concrete := _concrete(settings)) is settings:
+                raise
+        return build(*concrete)
+
+    return find  # type: ignore[return-value]
+
+
+def back_end(device: str, factory: Callable[_Settings, Launch]) -> Callable[[Callable[_Settings, Any]], None]:
+    """Where `config.get_device()` is `device`, the decorated function traces in the place of the factory's own.
+
+    Its program takes the same parameters, so checks, allocation and autograd are shared. It may return None to leave
+    some settings to the portable kernel.
+    """
+    return functools.partial(_BACK_ENDS.setdefault(device, {}).__setitem__, factory)
 
 
 def strided(name: str, shape: tuple[Any, ...], dtype: object) -> Any:

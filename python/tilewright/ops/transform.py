@@ -4,8 +4,10 @@ import math
 from typing import Any, NamedTuple
 
 import torch
+from torch.autograd.function import once_differentiable
 
 import tilewright.language as T
+from tilewright.ops._autograd import wants_gradient
 from tilewright.ops._checks import FLOATS, INDICES, OperatorError, check_integer, check_tensor, require
 from tilewright.ops._launch import kernel_factory, strided
 from tilewright.ops.utils import ceil_div, next_power_of_two
@@ -97,6 +99,33 @@ def _kernel(variant: _Variant) -> Any:
     return apply_rotary
 
 
+class _Rotated(torch.autograd.Function):
+    """Records a rotation that has been done. A function that changes a view may return nothing else, hence one each."""
+
+    @staticmethod
+    def forward(context: Any, x: torch.Tensor, cache: torch.Tensor, positions: Any, *settings: Any) -> torch.Tensor:
+        context.mark_dirty(x)
+        context.save_for_backward(cache, positions)
+        context.settings = settings
+        return x
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, incoming: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        (cache, positions), (interleaved, conjugate, offset) = context.saved_tensors, context.settings
+        gradient = incoming.clone(memory_format=torch.contiguous_format)
+        apply_rotary(gradient, cache, None, positions, interleaved, not conjugate, offset)
+        return gradient, None, None, None, None, None
+
+
+def _tracked(**tensors: torch.Tensor | None) -> list[torch.Tensor]:
+    tracked = {name: x for name, x in tensors.items() if x is not None and x.requires_grad}
+    for name, x in tracked.items():
+        is_leaf = (x if x._base is None else x._base).is_leaf
+        require(not is_leaf, f"`{name}` is a leaf that requires a gradient, or a view of one, so it cannot be changed")
+    return list(tracked.values())
+
+
 def apply_rotary(
     query: torch.Tensor,
     cos_sin_cache: torch.Tensor,
@@ -123,7 +152,9 @@ def apply_rotary(
     tokens, heads, width = shape[-3:]
     require(width % 2 == 0, "the last dimension of `query` must be even")
     check_integer("query.shape[-1]", width, 2, _WIDEST_HEAD)
-    offset = check_integer("seqlen_offset", seqlen_offset, 0 if positions is None else -(2**31))
+    offset = seqlen_offset  # It changes from call to call, so torch must be able to keep it symbolic.
+    if not isinstance(offset, torch.SymInt):
+        offset = check_integer("seqlen_offset", offset, 0 if positions is None else -(2**31))
     if positions is not None:
         check_tensor("positions", positions, dtypes=INDICES)
     elif offset + tokens > cached:
@@ -132,4 +163,7 @@ def apply_rotary(
     position_dtype = None if positions is None else positions.dtype
     flags = bool(interleaved), bool(conjugate)
     variant = _Variant(query.dtype, position_dtype, len(shape) == 4, heads, key_heads, width, *flags)
+    tracked = _tracked(query=query, key=key) if wants_gradient(query, key) else ()
     _kernel(variant)(query, key, cos_sin_cache, positions, offset)
+    for x in tracked:
+        _Rotated.apply(x, cos_sin_cache, positions, *flags, offset)

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 import tilewright.language as T
+from tilewright.ops._autograd import wants_gradient, with_dense_rows
 from tilewright.ops._checks import check_tensor, require
 from tilewright.ops._launch import kernel_factory, strided
 from tilewright.ops._tiling import square_layout
@@ -36,9 +37,21 @@ def _kernel(dtype: torch.dtype, is_batched: bool) -> Any:
     return transpose
 
 
+class _Transpose(torch.autograd.Function):
+    @staticmethod
+    def forward(_: Any, x: torch.Tensor) -> torch.Tensor:
+        return _transpose(x, x.dim())
+
+    @staticmethod
+    def backward(_: Any, incoming: torch.Tensor) -> torch.Tensor:
+        return _transpose(with_dense_rows(incoming), incoming.dim())
+
+
 def _transpose(x: torch.Tensor, rank: int) -> torch.Tensor:
     *batch, rows, columns = check_tensor("x", x, (rank,))
     require(not x.dtype.is_complex, "`x` must not be complex")
+    if wants_gradient(x):
+        return _Transpose.apply(x)
     out = x.new_empty((*batch, columns, rows))
     _kernel(x.dtype, bool(batch))(x, out)
     return out

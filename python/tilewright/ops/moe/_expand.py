@@ -3,8 +3,10 @@
 from typing import Any
 
 import torch
+from torch.autograd.function import once_differentiable
 
 import tilewright.language as T
+from tilewright.ops._autograd import wants_gradient, with_dense_rows
 from tilewright.ops._checks import FLOATS, check_choice, check_integer, check_pair, check_tensor, require
 from tilewright.ops._launch import kernel_factory, strided
 from tilewright.ops.quant._scaling import QuantTensor, read_quantized, row_groups
@@ -64,10 +66,24 @@ def _expand_kernel(
     return expand_to_fused
 
 
+class _Expand(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: torch.Tensor, slot_to_pos: torch.Tensor, pos_to_expert: torch.Tensor) -> torch.Tensor:
+        context.save_for_backward(slot_to_pos)
+        return expand_to_fused(x, slot_to_pos, pos_to_expert)
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, incoming: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        return reduce_fused(with_dense_rows(incoming), None, *context.saved_tensors), None, None
+
+
 def expand_to_fused(x: torch.Tensor, token_topk_to_pos: torch.Tensor, pos_to_expert: torch.Tensor) -> torch.Tensor:
     """Copy each row of `x` to its positions, as `get_fused_mapping` gives them. Padding is zero."""
     _, hidden = check_tensor("x", x, (2,))
     (positions,) = check_tensor("pos_to_expert", pos_to_expert, (1,))
+    if wants_gradient(x):
+        return _Expand.apply(x, token_topk_to_pos, pos_to_expert)
     out = x.new_empty((positions, hidden))
     kernel = _expand_kernel(hidden, x.dtype, _slot_count(token_topk_to_pos), 0, torch.float32, False)
     kernel(x, None, token_topk_to_pos, pos_to_expert, out, None)
@@ -127,6 +143,55 @@ def _reduce_kernel(
     return reduce_fused
 
 
+@kernel_factory
+def _reduce_backward_kernel(hidden: int, dtype: torch.dtype, slots: int, has_weights: bool) -> Any:
+    tokens, positions = T.dynamic("tokens, positions")
+    Weights, (parts, width) = T.Tensor((tokens, slots), T.float32), _cut_row(hidden, 32 * _THREADS)
+
+    @T.prim_func
+    def reduce_fused_backward(
+        x: strided("x", (positions, hidden), dtype),
+        topk_weights: Weights,
+        token_topk_to_pos: T.Tensor((tokens, slots), T.int32),
+        out_grad: strided("out_grad", (tokens, hidden), dtype),
+        x_grad: T.Tensor((positions, hidden), T.dtype(dtype)),
+        weights_grad: Weights,
+    ) -> None:
+        with T.Kernel(T.int64(tokens) * slots, threads=_THREADS) as block:
+            token, slot = block // slots, block % slots
+            position, weight = token_topk_to_pos[token, slot], topk_weights[token, slot] if has_weights else 1.0
+            terms, total = T.alloc_fragment((width,), T.float32), T.alloc_fragment((1,), T.float32)
+            T.clear(terms)
+            if position >= 0:
+                for part in T.serial(parts):
+                    for j in T.Parallel(width):
+                        gradient = T.float32(out_grad[token, part * width + j])
+                        x_grad[position, part * width + j] = gradient * weight
+                        if has_weights:
+                            terms[j] += gradient * T.float32(x[position, part * width + j])
+            if has_weights:
+                T.reduce_sum(terms, total, dim=0)
+                T.copy(total, weights_grad[token, slot])
+
+    return reduce_fused_backward
+
+
+class _Reduce(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: torch.Tensor, weights: Any, slot_to_pos: torch.Tensor) -> torch.Tensor:
+        context.save_for_backward(x, weights, slot_to_pos)
+        return reduce_fused(x, weights, slot_to_pos)
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, incoming: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        x, weights, slot_to_pos = context.saved_tensors
+        gradients = x.new_zeros(x.shape), None if weights is None else torch.empty_like(weights)
+        kernel = _reduce_backward_kernel(x.shape[1], x.dtype, slot_to_pos.shape[1], weights is not None)
+        kernel(x, weights, slot_to_pos, with_dense_rows(incoming), *gradients)
+        return *gradients, None
+
+
 def reduce_fused(
     x: torch.Tensor | QuantTensor,
     topk_weights: torch.Tensor | None,
@@ -144,6 +209,8 @@ def reduce_fused(
     _, hidden = check_tensor("x", data, (2,), (*FLOATS, torch.float8_e4m3fn))
     check_choice("fp8_format", fp8_format, ("", "e4m3"))
     require(sf is None or fp8_format, "`sf` needs an `fp8_format`")
+    if x_sf is None and out is None and not fp8_format and wants_gradient(data, topk_weights):
+        return _Reduce.apply(data, topk_weights, token_topk_to_pos)
     slots, dtype = _slot_count(token_topk_to_pos), torch.float8_e4m3fn if fp8_format else data.dtype
     out = data.new_empty((token_topk_to_pos.shape[0], hidden), dtype=dtype) if out is None else out
     kernel = _reduce_kernel(

@@ -1,7 +1,11 @@
 """Gates, which turn logits into experts and weights."""
 
-import torch
+from typing import Any
 
+import torch
+from torch.autograd.function import once_differentiable
+
+from tilewright.ops._autograd import wants_gradient, with_dense_rows
 from tilewright.ops._checks import (
     check_choice,
     check_integer,
@@ -11,6 +15,7 @@ from tilewright.ops._checks import (
     check_together,
     require,
 )
+from tilewright.ops.moe._gate_backward import moe_topk_gate_backward
 from tilewright.ops.moe._gate_kernel import Gate, gate_kernel
 from tilewright.ops.moe._indices import check_ranks
 from tilewright.ops.moe._topk import MOST_EXPERTS
@@ -56,6 +61,30 @@ def _route(
     return indices, weights
 
 
+class _Gate(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        context: Any, logits: torch.Tensor, count: int, shared: int, factor: float, rank: int, optional: dict[str, Any]
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        tokens, experts = check_tensor("logits", logits, (2,))
+        if optional["scores"] is None:
+            optional["scores"] = logits.new_empty((tokens, experts))
+        if optional["unmapped_topk_idx"] is None:
+            shape = tokens, check_integer("num_topk", count, 1, MOST_EXPERTS)
+            optional["unmapped_topk_idx"] = logits.new_empty(shape, dtype=torch.int64)
+        indices, weights = _route(logits, count, shared, factor, rank, "sqrtsoftplus", optional)
+        context.save_for_backward(optional["scores"], optional["unmapped_topk_idx"], weights)
+        context.factor = factor
+        return indices, weights
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, _: torch.Tensor, incoming: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        scores, chosen, weights = context.saved_tensors
+        routed = weights[:, : chosen.shape[1]], with_dense_rows(incoming)[:, : chosen.shape[1]]
+        return moe_topk_gate_backward(scores, chosen, *routed, context.factor), None, None, None, None, None
+
+
 def moe_topk_gate_forward(
     logits: torch.Tensor,
     num_topk: int,
@@ -97,6 +126,9 @@ def moe_topk_gate_forward(
     tensors = mask, bias, image_bias, image_token_mask, fix_routing_mask, to_physical_map, logical_count
     optional = dict(zip(_OPTIONAL, (*tensors, unmapped_topk_idx, force_random, scores), strict=True))
     shared = num_shared_experts if use_shared_as_routed else 0
+    if out is None and scoring_func == "sqrtsoftplus" and wants_gradient(logits):
+        indices, weights = _Gate.apply(logits, num_topk, shared, routed_scaling_factor, ep_rank, optional)
+        return indices, weights
     return _route(logits, num_topk, shared, routed_scaling_factor, ep_rank, scoring_func, optional, out)
 
 

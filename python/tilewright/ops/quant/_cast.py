@@ -5,6 +5,7 @@ from typing import Any
 import torch
 
 import tilewright.language as T
+from tilewright.ops._autograd import wants_gradient
 from tilewright.ops._checks import FLOATS, check_choice, check_tensor, require
 from tilewright.ops._launch import kernel_factory
 from tilewright.ops._random import round_stochastically
@@ -29,12 +30,25 @@ def _kernel(source: torch.dtype, target: torch.dtype, is_stochastic: bool) -> An
     return cast
 
 
+class _Cast(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: torch.Tensor, dtype: torch.dtype, is_stochastic: bool) -> torch.Tensor:
+        context.dtype = x.dtype
+        return cast(x, dtype, is_stochastic)
+
+    @staticmethod
+    def backward(context: Any, incoming: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        return cast(incoming.contiguous(), context.dtype), None, None
+
+
 def cast(x: torch.Tensor, dtype: torch.dtype, stochastic_rounding: bool = False) -> torch.Tensor:
     """Convert a contiguous tensor, to nearest-even or stochastically. 8-bit results saturate, and keep NaN."""
     shape = check_tensor("x", x, dtypes=_DTYPES)
     check_choice("dtype", dtype, _DTYPES)
     require(x.is_contiguous(), "`x` must be contiguous")
     require(not stochastic_rounding or dtype.itemsize < x.itemsize, "`stochastic_rounding` needs a narrower `dtype`")
+    if wants_gradient(x):
+        return _Cast.apply(x, dtype, stochastic_rounding)
     out = x.new_empty(shape, dtype=dtype)
     _kernel(x.dtype, dtype, bool(stochastic_rounding))(x.view(-1), out.view(-1))
     return out

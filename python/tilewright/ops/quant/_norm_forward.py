@@ -3,11 +3,14 @@
 from typing import Any, NamedTuple
 
 import torch
+from torch.autograd.function import once_differentiable
 
 import tilewright.language as T
+from tilewright.ops._autograd import wants_gradient, with_dense_rows
 from tilewright.ops._checks import FLOATS, check_choice, check_integer, check_number, check_pair, check_tensor, require
 from tilewright.ops._launch import kernel_factory, strided
 from tilewright.ops._tiling import LONGEST_ROW, alloc_rows, tile_rows
+from tilewright.ops.quant._norm_backward import norm_backward
 from tilewright.ops.quant._scaling import PACKED, UNUSED, QuantTensor, Scaling, output_scaling, row_groups
 from tilewright.ops.quant._tile_scales import exponent_of, store_quantized
 from tilewright.ops.utils import align
@@ -123,6 +126,29 @@ def _normalize(
     return rstd, x if residual is None else residual_out
 
 
+class _Norm(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        context: Any, x: torch.Tensor, weight: Any, residual: Any, eps: float, out_scale: float
+    ) -> tuple[torch.Tensor | None, ...]:
+        out, rstd, total = norm_forward(x, weight, eps, residual, out_scale, with_rstd=True)
+        context.save_for_backward(total, weight, rstd)
+        context.mark_non_differentiable(rstd)
+        context.set_materialize_grads(False)
+        context.out_scale = out_scale
+        return out, rstd, None if residual is None else total
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, out_grad: Any, _: None, total_grad: Any) -> tuple[torch.Tensor | None, ...]:
+        (total, weight, rstd), x_grad, weight_grad = context.saved_tensors, total_grad, None
+        if out_grad is not None:
+            rows = [None if x is None else with_dense_rows(x.flatten(0, -2)) for x in (out_grad, total, total_grad)]
+            by_row, weight_grad = norm_backward(*rows[:2], weight, rstd.view(-1), rows[2], context.out_scale)
+            x_grad = by_row.view(total.shape)
+        return x_grad, weight_grad, x_grad if context.needs_input_grad[2] else None, None, None
+
+
 def norm_forward(
     x: torch.Tensor,
     weight: torch.Tensor | None,
@@ -140,6 +166,9 @@ def norm_forward(
     """
     shape = check_tensor("x", x, (2, 3), FLOATS)
     if out is None:
+        if residual_out is None and wants_gradient(x, weight, residual):
+            out, rstd, total = _Norm.apply(x, weight, residual, eps, out_scale)
+            return out, rstd if with_rstd else None, x if residual is None else total
         out = x.new_empty(shape)
     else:
         check_tensor("out", out, dtypes=(x.dtype,))

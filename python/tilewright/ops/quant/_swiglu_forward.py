@@ -3,8 +3,10 @@
 from typing import Any
 
 import torch
+from torch.autograd.function import once_differentiable
 
 import tilewright.language as T
+from tilewright.ops._autograd import wants_gradient, with_dense_rows
 from tilewright.ops._checks import FLOATS, check_choice, check_number, check_tensor, check_together, require
 from tilewright.ops._launch import kernel_factory, strided
 from tilewright.ops._tiling import tile_matrix
@@ -23,8 +25,9 @@ from tilewright.ops.quant._swiglu import (
     slot_of,
     split_width,
 )
+from tilewright.ops.quant._swiglu_backward import swiglu_backward
 from tilewright.ops.quant._tile_scales import store_quantized
-from tilewright.ops.utils import str_to_dtype
+from tilewright.ops.utils import dtype_to_str, str_to_dtype
 
 
 @T.macro
@@ -111,6 +114,21 @@ def _forward(
     return out, scales
 
 
+class _Swiglu(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, x: torch.Tensor, weights: Any, fmt: str, psum: Any, *rest: Any) -> torch.Tensor:
+        context.save_for_backward(x, psum, weights)
+        context.numbers = rest[:2]
+        return swiglu_forward(x, fmt, psum, weights, *rest)
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, incoming: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        x, *optional = *context.saved_tensors, *context.numbers
+        gradients = swiglu_backward(x, with_dense_rows(incoming), dtype_to_str(x.dtype), *optional)
+        return gradients + (None,) * (len(context.needs_input_grad) - len(gradients))
+
+
 def swiglu_forward(
     x: torch.Tensor,
     fmt: str,
@@ -132,6 +150,9 @@ def swiglu_forward(
         clamped_count: int64 (4,). To it are added the numbers of `g` high, `u` high, `u` low and all owned elements.
     """
     check_choice("fmt", fmt, PLAIN_FORMATS)
+    if wants_gradient(x, topk_weights):
+        rest = routed_scaling_factor, clamp_value, clamped_count
+        return _Swiglu.apply(x, topk_weights, fmt, psum_num_tokens_per_expert, *rest)
     optional = psum_num_tokens_per_expert, topk_weights, routed_scaling_factor, clamp_value
     return _forward(x, fmt, UNUSED, clamped_count, *optional)[0]
 

@@ -57,7 +57,14 @@ TW_DEVICE e4m3 tw_e4m3_from_float(float value) { return value != value ? 0x7f : 
 
 TW_DEVICE e5m2 tw_e5m2_from_float(float value) { return value != value ? 0x7f : tw_encode<8, 2, 15>(value, 57344.0f); }
 
-TW_DEVICE e2m1 tw_e2m1_from_float(float value) { return value != value ? 7 : tw_encode<4, 1, 1>(value, 6.0f); }
+// The code climbs in three straight ramps. Only one is ever partly climbed, and adding it to 2^23 rounds it. NaN gives 6.
+TW_DEVICE e2m1 tw_e2m1_from_float(float value) {
+  const float number = fminf(value, 6.0f), size = fabsf(number);
+  float code = fmaf(__saturatef(size * 0.5f), 4.0f, 8388608.0f);
+  code = fmaf(__saturatef(fmaf(size, 0.5f, -1.0f)), 2.0f, code);
+  code = __fadd_rn(__saturatef(fmaf(size, 0.5f, -2.0f)), code);
+  return __float_as_uint(code) | (__float_as_uint(number) >> 28 & 8);
+}
 
 TW_DEVICE e8m0 tw_e8m0_from_float(float value) {
   const u32 magnitude = __float_as_uint(value) & 0x7fffffff;
@@ -92,8 +99,12 @@ TW_DEVICE float tw_float_from_e4m3(e4m3 bits) {
   return (bits & 0x7f) == 0x7f ? tw_nan() : tw_float_from_f16((bits & 0x80) << 8 | (bits & 0x7f) << 7) * 256.0f;
 }
 
-// A float16 with the same fields differs only in its exponent bias.
-TW_DEVICE float tw_float_from_e2m1(e2m1 bits) { return tw_float_from_f16((bits & 8) << 12 | (bits & 7) << 9) * 16384.0f; }
+// A float32 with the same fields differs only in its exponent bias. It may be subnormal, which fast math would flush.
+TW_DEVICE float tw_float_from_e2m1(e2m1 bits) {
+  float value;
+  asm("mul.rn.f32 %0, %1, 0f7e800000;" : "=f"(value) : "f"(__uint_as_float(int(u32(bits) << 28) >> 6 & 0x81c00000)));
+  return value;
+}
 
 TW_DEVICE e2m1x2 tw_cvt_rn_satfinite_e2m1x2_f32(float high, float low) {
   u16 pair;

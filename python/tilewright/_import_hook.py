@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.abc
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 
@@ -14,12 +14,12 @@ class _Hook(importlib.abc.MetaPathFinder):
         self._name = name
         self._action = action
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: Sequence[str] | None = None, target: object = None) -> ModuleSpec | None:
         if name != self._name:
             return None
         # Only later finders are asked: an earlier one may be what is asking us.
         later = sys.meta_path[sys.meta_path.index(self) + 1 :]
-        spec = next(filter(None, (finder.find_spec(name, None) for finder in later)), None)
+        spec = next(filter(None, (finder.find_spec(name, path) for finder in later)), None)
         if spec is not None and spec.loader is not None:
             spec.loader = _Loader(spec.loader, self._finish)
         return spec
@@ -42,7 +42,7 @@ class _Loader(importlib.abc.Loader):
 
 
 def after_import(name: str, action: Callable[[], None]) -> None:
-    """Call `action` once the top-level module `name` is imported, which may be now."""
+    """Call `action` once the module `name` is imported, which may be now."""
     if name in sys.modules:
         action()
     else:

@@ -1,0 +1,125 @@
+"""Kernels under `torch.compile`, `torch.export` and fake tensors.
+
+Dynamo is told to leave our calls whole, so the next stage runs them on tensors that have no memory. The core hands
+such a call to `call_traced`, which records it as a custom operator. An eager call therefore pays for none of this.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import re
+import sys
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tilewright import _core, _frameworks, _import_hook
+
+_NAMESPACE = "tilewright"
+_DYNAMO = "torch._dynamo"  # It takes over a second to import, so that is left to whoever needs it.
+_waiting: weakref.WeakSet[Callable[..., Any]] = weakref.WeakSet()
+
+
+def keep_whole(function: Callable[..., Any]) -> None:
+    """Have Dynamo put calls of `function` in its graph as they are."""
+    if hasattr(sys.modules.get(_DYNAMO), "allow_in_graph"):
+        sys.modules[_DYNAMO].allow_in_graph(function)
+    else:
+        _waiting.add(function)
+        _wait_for_dynamo()
+
+
+@functools.cache
+def _wait_for_dynamo() -> None:
+    _import_hook.after_import(_DYNAMO, lambda: sys.modules[_DYNAMO].allow_in_graph(list(_waiting)))
+
+
+class _Parameter(NamedTuple):
+    name: str
+    role: str
+    dtype: str
+    shape: list[int | str] | None
+    strides: list[int | str]
+
+    def schema_type(self, position: int, is_written: bool) -> str:
+        if self.shape is not None or self.dtype == "pointer":
+            return f"Tensor(written{position}!)?" if is_written else "Tensor?"
+        return "bool" if self.dtype == "bool" else "float" if "float" in self.dtype else "SymInt"
+
+
+def _sizes(formulas: Sequence[int | str], symbols: dict[str, Any]) -> list[Any]:
+    """The IR writes a size as Python does, but for the types of literals and casts, which a size has no use for."""
+    torch = sys.modules["torch"]
+    functions = {"__builtins__": {}, "min": torch.sym_min, "max": torch.sym_max, "select": torch.sym_ite}
+    untyped = (re.sub(r"(?<=\d)_u?int\d+\b|\bu?int\d+(?=\()", "", str(formula)) for formula in formulas)
+    try:
+        return [eval(formula, functions, symbols) for formula in untyped]
+    except NameError as error:
+        raise _core.ArgumentError(
+            f"error: torch cannot trace this kernel, since the size of an output needs `{error.name}`\n"
+            "   = hint: make it a whole extent of an input, or a parameter"
+        ) from None
+
+
+def _outputs(inputs: list[_Parameter], outputs: list[_Parameter], *values: Any) -> Any:
+    """The operator's shape function."""
+    symbols, tensors = {}, []
+    for parameter, value in zip(inputs, values, strict=True):
+        if parameter.shape is None:
+            symbols[parameter.name] = value
+        elif value is not None:
+            tensors.append(value)
+            symbols.update(zip(map(str, parameter.shape), value.shape, strict=False))
+            symbols.update(zip(map(str, parameter.strides), value.stride(), strict=False))
+    results = []
+    for output in outputs:
+        shape, dtype = _sizes(output.shape or (), symbols), _frameworks.torch_dtype(_element_type(output.dtype))
+        if "float4" in output.dtype:
+            shape[-1] //= 2
+        empty = tensors[0].new_empty(shape, dtype=dtype)
+        results.append(empty.new_empty_strided(shape, _sizes(output.strides, symbols)) if output.strides else empty)
+    return _as_results(results)
+
+
+def _element_type(dtype: str) -> str:
+    return f"{dtype}_x2" if "float4" in dtype else dtype
+
+
+def _as_results(results: Any) -> Any:
+    if not isinstance(results, list):
+        return results
+    return tuple(results) if len(results) > 1 else results[0] if results else None
+
+
+@functools.cache
+def _library() -> Any:
+    return sys.modules["torch"].library.Library(_NAMESPACE, "FRAGMENT")
+
+
+@functools.cache
+def _operator(kernel: Any) -> Any:
+    """Its name stands for the whole program, since torch keys its own disk cache on it."""
+    torch = sys.modules["torch"]
+    digest = hashlib.sha256(kernel._traced_text().encode()).hexdigest()[:16]
+    name = re.sub(r"\W", "_", f"{kernel.__name__}_{digest}", flags=re.ASCII)
+    if not hasattr(getattr(torch.ops, _NAMESPACE), name):
+        parameters, written = [_Parameter(*each) for each in kernel._parameters()], kernel._written()
+        slots = [slot for slot, parameter in enumerate(parameters) if parameter.role == "argument"]
+        inputs, outputs = ([parameters[slot] for slot in chosen] for chosen in (slots, kernel._results()))
+        types = (f"{parameters[slot].schema_type(slot, slot in written)} argument{slot}" for slot in slots)
+        schema = f"{name}({', '.join(types)}) -> ({', '.join(['Tensor'] * len(outputs))})"
+        _library().define(schema, tags=[torch.Tag.needs_exact_strides])
+        _library().impl(name, lambda *values: _as_results(kernel(*values)), "CompositeExplicitAutograd")
+        # As in an eager call, a kernel's results have no gradient.
+        _library().impl(name, torch.library.fallthrough_kernel, "Autograd")
+        torch.library.register_fake(
+            f"{_NAMESPACE}::{name}", functools.partial(_outputs, inputs, outputs), lib=_library()
+        )
+    return getattr(getattr(torch.ops, _NAMESPACE), name).default
+
+
+def call_traced(kernel: Any, values: tuple[Any, ...]) -> Any:
+    with sys.modules["torch"].no_grad():
+        results = _operator(kernel)(*values)
+    return list(results) if isinstance(results, tuple) else results

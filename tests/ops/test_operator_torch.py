@@ -1,0 +1,171 @@
+"""Operators and kernels under autograd and torch.compile."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from operator_support import DEVICE, PACKED, floats, normal, refuses, same, same_gradients, with_gradients
+
+import tilewright
+import tilewright.language as T
+from tilewright.ops import modeling, moe, quant, transform, transpose
+from tilewright.ops import torch as reference
+
+# On a CPU, Inductor would spend a minute in the C++ compiler. This back end does all of the tracing too.
+BACK_END = "inductor" if DEVICE == "cuda" else "aot_eager"
+
+
+def compiled(function, **options):
+    return torch.compile(function, fullgraph=True, backend=BACK_END, **options)
+
+
+def test_gradients_of_the_norm_and_swiglu():
+    def ours(x, weight, residual, weights):
+        out, _, total = quant.norm_forward(x, weight, 1e-6, residual, 2.0)
+        return quant.swiglu_forward(out.flatten(0, 1), "fp32", None, weights, 1.5, 1.0), total
+
+    def theirs(x, weight, residual, weights):
+        out, _, total = reference.norm_forward_ref(x, weight, 1e-6, residual, 2.0)
+        return reference.swiglu_forward(out.flatten(0, 1), None, weights, 1.5, 1.0), total
+
+    same_gradients(ours, theirs, (floats(2, 5, 48), floats(48), floats(2, 5, 48), floats(10)), 1e-12)
+
+
+def rotated(x, cache):
+    both = x * 2
+    transform.apply_rotary(both[:, :3], cache, both[:, 3:4], seqlen_offset=1)
+    return both
+
+
+def test_gradients_of_rotary_views():
+    cache = floats(9, 16)
+
+    def theirs(x):
+        return torch.cat([reference.rotary_embedding_ref(x[:, :4] * 2, *cache.chunk(2, 1), None, 1), x[:, 4:] * 2], 1)
+
+    same_gradients(lambda x: rotated(x, cache), theirs, [floats(7, 5, 16)], 1e-13)
+    leaf = floats(7, 5, 16).requires_grad_()
+    before = leaf.detach().clone()
+    with refuses("query"):
+        transform.apply_rotary(leaf[:, :3], cache)
+    same(leaf.detach(), before)
+
+
+def test_gradients_of_casts_and_transposes():
+    same_gradients(
+        lambda x: transpose.transpose(quant.cast(x, torch.bfloat16)), lambda x: x.bfloat16().T, [floats(9, 20)], 0
+    )
+
+
+def test_gradients_through_a_mixture_of_experts():
+    def ours(x, logits):
+        chosen, weights = moe.moe_topk_gate_forward(logits, 2, False, 0, 2.5, 0)
+        pos_to_expert, _, _, slot_to_pos, *_ = moe.get_fused_mapping(chosen, 8, 0, 4)
+        rows = moe.expand_to_fused(x, slot_to_pos, pos_to_expert) * pos_to_expert[:, None]
+        return moe.reduce_fused(rows, weights, slot_to_pos)
+
+    def theirs(x, logits):
+        scores, chosen = torch.nn.functional.softplus(logits).sqrt().topk(2)
+        return x * (2.5 * scores / scores.sum(1, keepdim=True) * chosen).sum(1, keepdim=True)
+
+    same_gradients(ours, theirs, (floats(11, 24), floats(11, 8)), 1e-11)
+
+
+def test_compiled_operators_serve_every_token_count_with_one_graph():
+    def layer(x, weight):
+        pair = quant.per_token_cast(quant.norm_forward(x, weight, 1e-6)[0], "e4m3", 32, **PACKED)
+        restored = quant.per_token_cast_back(pair, "bf16", 32)
+        return pair[0], restored, moe.topk_gate(restored, 3)
+
+    fast, weight = compiled(layer, dynamic=True), normal(128)
+    for tokens, stance in ((12, "default"), (37, "fail_on_recompile")):
+        x = normal(tokens, 128)
+        with torch.compiler.set_stance(stance):
+            same(fast(x, weight), layer(x, weight))
+
+
+def test_compiled_gradients_are_the_eager_ones():
+    cache = floats(9, 16)
+
+    def layer(x, fn, scale, base):
+        layer_input, mixes = modeling.mhc.mhc_pre(x, fn, scale, base)
+        return modeling.mhc.mhc_post(layer_input, x, *mixes)
+
+    for function, inputs in (
+        (lambda x: rotated(x, cache), [floats(7, 5, 16)]),
+        (layer, (normal(5, 4, 72), floats(24, 288), floats(3), floats(24))),
+    ):
+        same(with_gradients(compiled(function), inputs), with_gradients(function, inputs))
+
+
+@tilewright.jit(out_idx=[2])
+def _pair_sums():
+    count = T.dynamic("count")
+
+    @T.prim_func
+    def pair_sums(
+        x: T.Tensor((count,), "float32"),
+        calls: T.Tensor((1,), "int32"),
+        out: T.Tensor((T.ceildiv(count, 2),), "float32"),
+        factor: T.float32,
+    ):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(32):
+                out[i] = (x[2 * i] + x[2 * i + 1]) * factor
+            for i in T.Parallel(1):
+                calls[i] += 1
+
+    return pair_sums
+
+
+@tilewright.jit
+def _doubled(x):
+    count = T.const("count")
+    x: T.Tensor((count,), "float32")
+    out = T.empty((count,), "float32")
+    with T.Kernel(1, threads=32):
+        for i in T.Parallel(count):
+            out[i] = 2 * x[i]
+    return out
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_kernel_is_a_custom_operator_with_its_shapes_and_writes(dynamic):
+    kernel, calls = _pair_sums(), torch.zeros(1, dtype=torch.int32, device=DEVICE)
+    fast = compiled(lambda x: kernel(_doubled(x + 1), calls, 0.5) + 1, dynamic=dynamic)
+    for count in (5, 8):
+        x = torch.arange(count, dtype=torch.float32, device=DEVICE)
+        assert fast(x).tolist() == {5: [4, 8, 6], 8: [4, 8, 12, 16]}[count]
+    assert calls.item() == 2
+
+
+def train_the_example(*launcher, **environment):
+    """The example itself compares each loss with that of its twin."""
+    script = Path(__file__).parents[2] / "examples" / "transformer_block.py"
+    command = [sys.executable, *launcher, script]
+    result = subprocess.run(command, env=os.environ | environment, capture_output=True, text=True, timeout=600)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.mark.gpu
+def test_a_transformer_block_trains_under_torch_compile():
+    assert "of torch's" in train_the_example()
+
+
+def cache_entries(environment):
+    command = [sys.executable, "-c", "from tilewright import _core; print(_core.cache_usage().entries)"]
+    return subprocess.check_output(command, env=os.environ | environment)
+
+
+def test_two_ranks_train_a_transformer_block_and_compile_each_kernel_once(tmp_path):
+    compiler, log = tmp_path / "cc", tmp_path / "log"
+    compiler.write_text(f'#!/bin/sh\ncase "$*" in *-shared*) echo >> {log};; esac\nexec cc "$@"\n')
+    compiler.chmod(0o755)
+    environment = {"CC": str(compiler), "TILEWRIGHT_CACHE_DIR": str(tmp_path / "cache"), "CUDA_VISIBLE_DEVICES": ""}
+    output = train_the_example("-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", **environment)
+    assert output.count("of torch's") == 2
+    assert len(log.read_text()) == int(cache_entries(environment)) > 0
