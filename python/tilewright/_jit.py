@@ -87,6 +87,8 @@ class JITImpl(_core.Dispatcher):
         pass_configs: _options.PassConfigs | None = None,
         debug_root_path: str | Path | None = None,
         compile_flags: _options.Flags = None,
+        workspace_idx: int | Sequence[int] | None = None,
+        platform: str | None = None,
     ) -> None:
         functools.update_wrapper(self, func, updated=())
         self.func = func
@@ -99,6 +101,8 @@ class JITImpl(_core.Dispatcher):
         self.pass_configs = pass_configs
         self.debug_root_path = debug_root_path
         self.compile_flags = compile_flags
+        self.workspace_idx = workspace_idx
+        self.platform = platform
         self._staged = Staged(func) if inspect.isfunction(inspect.unwrap(func)) else None
         self._kernel_cache: dict[Hashable, JITKernel] = {}
         self._templates: dict[Hashable, Template] = {}
@@ -169,7 +173,7 @@ class JITImpl(_core.Dispatcher):
 
     def _settings(self) -> dict[str, Any]:
         names = "out_idx", "execution_backend", "target", "target_host", "verbose", "pass_configs", "compile_flags"
-        return {name: getattr(self, name) for name in names}
+        return {name: getattr(self, name) for name in (*names, "workspace_idx", "platform")}
 
     def _compile(self, program: PrimFunc) -> JITKernel:
         kernel = _kernel.compile(program, **self._settings())

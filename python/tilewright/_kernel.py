@@ -35,7 +35,9 @@ class JITKernel(_core.Kernel):
         target_host: Accepted for TileLang's sake.
         verbose: Accepted for TileLang's sake. `set_log_level` turns on messages.
         pass_configs: Settings by `PassConfigKey`.
-        compile_flags: Flags for NVRTC.
+        compile_flags: Flags for NVRTC, or for Ascend's compiler.
+        workspace_idx: The parameters of an Ascend program that a call allocates and drops.
+        platform: The chip of the adapter's Ascend dialect: "A2", "A3" or "A5".
     """
 
     def __init__(
@@ -48,6 +50,8 @@ class JITKernel(_core.Kernel):
         verbose: bool | None = None,
         pass_configs: _options.PassConfigs | None = None,
         compile_flags: _options.Flags = None,
+        workspace_idx: int | Sequence[int] | None = None,
+        platform: str | None = None,
     ) -> None:
         if not isinstance(func, PrimFunc):
             raise _core.CompileError(
@@ -66,15 +70,21 @@ class JITKernel(_core.Kernel):
 
         log.info("compiling %s", func._program.name)
         options = _options.make_options(self.pass_configs, self.compile_flags)
-        super().__init__(func._program, _positions(out_idx), options, _options.target_text(target))
+        program, outputs = func._program, _positions(out_idx)
+        if dialect := _core.ascend_dialect(program):
+            settings = _options.ascend_settings(dialect, self.pass_configs, self.compile_flags, platform)
+            program, outputs = _core.ascend_configure(program, settings, outputs, _positions(workspace_idx)), []
+        elif workspace_idx is not None:
+            raise _core.CompileError("error: `workspace_idx` is for Ascend kernels\n   = hint: use T.alloc_global")
+        super().__init__(program, outputs, options, _options.target_text(target))
         self.__name__ = func._program.name
         _torch_compile.keep_whole(self)
 
     @property
     def target(self) -> str:
-        """Either "cpu", or CUDA with its architecture, as in "cuda -arch=sm_90a"."""
+        """Either "cpu", "ascend", or CUDA with its architecture, as in "cuda -arch=sm_90a"."""
         name = self._target()
-        return name if name == "cpu" else f"cuda -arch={name}"
+        return name if name in ("cpu", "ascend") else f"cuda -arch={name}"
 
     @property
     def params(self) -> list[KernelParam]:
@@ -246,9 +256,22 @@ def compile(
     verbose: bool | None = None,
     pass_configs: _options.PassConfigs | None = None,
     compile_flags: _options.Flags = None,
+    workspace_idx: int | Sequence[int] | None = None,
+    platform: str | None = None,
 ) -> JITKernel:
     """Verify and plan a `@T.prim_func`. Machine code is made on the first call. See `JITKernel` for the arguments."""
-    return JITKernel(func, out_idx, execution_backend, target, target_host, verbose, pass_configs, compile_flags)
+    return JITKernel(
+        func,
+        out_idx,
+        execution_backend,
+        target,
+        target_host,
+        verbose,
+        pass_configs,
+        compile_flags,
+        workspace_idx,
+        platform,
+    )
 
 
 def compiler_pool(workers: int | None = None) -> concurrent.futures.ThreadPoolExecutor:

@@ -2,6 +2,8 @@
 
 import os
 
+from tilewright import _core
+
 DRIVER_NODE = "/dev/davinci_manager"
 
 
@@ -14,3 +16,11 @@ def is_chosen() -> bool:
     """By `tilewright run --device`, or else by being there."""
     device = os.environ.get("TILEWRIGHT_DEVICE")
     return device == "npu" if device else is_present()
+
+
+def platform(given: str | None = None) -> str:
+    """The chip that the adapter's dialect compiles for: the given one, or else TL_PLATFORM's, or else "A3"."""
+    name = (given if given not in (None, "auto") else os.environ.get("TL_PLATFORM")) or "A3"
+    if name not in ("A2", "A3", "A5"):
+        raise _core.CompileError(f"error: the platform must be A2, A3 or A5, not {name!r}")
+    return name

@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from tilewright import _core
+from tilewright import _core, _npu
 from tilewright.transform import PassConfigKey as Key
 
 PassConfigs = Mapping[Any, Any]
@@ -51,6 +51,24 @@ def make_options(configs: Mapping[Key, Any], flags: list[str]) -> _core.Options:
     switched_off = [name for key, name in _SWITCHES.items() if configs.get(key)]
     options.disabled = switched_off + split_flags(configs.get(Key.TILEWRIGHT_DISABLE))
     return options
+
+
+def ascend_settings(
+    dialect: str, configs: Mapping[Key, Any], flags: list[str], platform: str | None
+) -> dict[str, int | str]:
+    """The attributes of src/targets/ascend/ops.h."""
+    if dialect == "mainline":
+        is_automatic = configs.get(Key.TL_ENABLE_AUTO_SCHEDULE, True)
+        return dict.fromkeys(["auto_flags", "auto_cross_flags"], 1 if is_automatic else 0)
+    last_sync_flag = [flag for flag in flags if flag.startswith("--cce-auto-sync")][-1:]
+    switches = {
+        "auto_flags": configs.get(Key.TL_ASCEND_AUTO_SYNC),
+        "auto_cross_flags": configs.get(Key.TL_ASCEND_AUTO_CV_SYNC),
+        "reuse_memory": configs.get(Key.TL_ASCEND_MEMORY_PLANNING),
+        "scalar_flags": configs.get(Key.TL_ASCEND_AUTO_SYNC_VS) or last_sync_flag != ["--cce-auto-sync=off"],
+    }
+    chip = "a5" if _npu.platform(platform) == "A5" else "a3"
+    return {"chip": chip, **{name: 1 if is_on else 0 for name, is_on in switches.items()}}
 
 
 def target_text(target: object) -> str:

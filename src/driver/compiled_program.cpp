@@ -3,6 +3,7 @@
 #include "driver/host_mirror.h"
 #include "ir/text/printer.h"
 #include "ir/verify.h"
+#include "sim/ascend/npu.h"
 #include "sim/sim.h"
 #include "targets/cpu/cpu.h"
 #include "targets/cpu/launch/pool.h"
@@ -11,9 +12,19 @@
 namespace tilewright::driver {
 namespace {
 
-ir::Program verified(ir::Program program) {
+// The dialect decides, so a target can only disagree.
+std::shared_ptr<const ascend::Lowered> verify_and_lower_for_ascend(const ir::Program& program, const Target& target) {
   ir::verify(program);
-  return program;
+  const bool is_ascend = ascend::is_ascend(program);
+  if (is_ascend && target.is_named && !target.is_ascend) {
+    throw ir::CompileError(program.span, "`{}` is in an Ascend dialect, so it has no other target", program.name)
+        .hint("leave the target out: with host tensors it runs on the simulator");
+  }
+  if (!is_ascend && target.is_ascend) {
+    throw ir::CompileError(program.span, "the target is Ascend, but `{}` is in neither of its dialects", program.name)
+        .hint("import tilewright.ascend.language, or open the kernel with is_npu=True");
+  }
+  return is_ascend ? std::make_shared<const ascend::Lowered>(ascend::lower(program)) : nullptr;
 }
 
 }  // namespace
@@ -46,13 +57,16 @@ ir::Program with_outputs(ir::Program program, std::span<const int64_t> positions
 
 CompiledProgram::CompiledProgram(ir::Program program, const Target& target, const Mode& mode,
                                  std::function<void()> poll)
-    : program_(verified(std::move(program))),
-      target_(target),
-      architecture_(target.is_cuda ? architecture_of(target, mode) : mode.architecture.value_or(cuda::Target{})),
+    : ascend_(verify_and_lower_for_ascend(program, target)),
+      program_(ascend_ ? ascend_->program : std::move(program)),
+      target_(ascend_ ? Target{.is_ascend = true} : target),
+      architecture_(target_.is_cuda ? architecture_of(target, mode) : mode.architecture.value_or(cuda::Target{})),
       binder_(program_),
       variants_(std::make_shared<cuda::Variants>(program_)),
       poll_(std::move(poll)) {
-  if (target_.is_cuda) {
+  if (ascend_) {
+    executable({Engine::ascend_simulator});
+  } else if (target_.is_cuda) {
     lowered();
   } else if (cpu::needs_simulator(program_)) {
     executable({Engine::cpu});
@@ -62,6 +76,7 @@ CompiledProgram::CompiledProgram(ir::Program program, const Target& target, cons
 }
 
 std::string CompiledProgram::source() {
+  if (ascend_) return to_string(*ascend_);
   if (target_.is_cuda) return cuda::emit(lowered(), architecture_).text;
   if (const std::optional<std::string> reason = cpu::needs_simulator(program_)) {
     return format("# On the CPU this program runs on the simulator: {}\n{}", *reason, program_);
@@ -69,7 +84,11 @@ std::string CompiledProgram::source() {
   return cpu::emit_source(program_);
 }
 
-const ir::Program& CompiledProgram::lowered() { return variants_->lowered(architecture_, cuda::Variant::aligned); }
+const ir::Program& CompiledProgram::lowered() {
+  if (ascend_)
+    throw ir::CompileError(program_.span, "`{}` is an Ascend program, so it has no CUDA form", program_.name);
+  return variants_->lowered(architecture_, cuda::Variant::aligned);
+}
 
 std::string CompiledProgram::ptx() {
   return cuda::compile_ptx(cuda::emit(lowered(), architecture_), lowered().options, architecture_);
@@ -90,7 +109,7 @@ void CompiledProgram::compile_checked_forms() {
 }
 
 void CompiledProgram::prepare(const Mode& mode) {
-  if (mode.is_checked) return;
+  if (mode.is_checked || ascend_) return;
   if (target_.is_cuda) {
     binary();
   } else {
@@ -100,7 +119,9 @@ void CompiledProgram::prepare(const Mode& mode) {
 
 void CompiledProgram::launch(const runtime::Binding& binding, void* stream, const Mode& mode) {
   const std::optional<cuda::Target> named = target_.architecture ? target_.architecture : mode.architecture;
-  if (mode.is_checked) {
+  if (ascend_) {
+    launch_on_host(executable({Engine::ascend_simulator}), program_, binder_, binding, stream);
+  } else if (mode.is_checked) {
     const cuda::Target architecture = named.value_or(cuda::Target{});
     const cuda::Variant variant = variants_->choose(architecture, binding.slots);
     const Choice choice{Engine::checker, architecture.architecture, variant, mode.checked_blocks};
@@ -134,6 +155,7 @@ std::unique_ptr<runtime::Executable> CompiledProgram::build(const Choice& choice
     case Engine::cpu: return cpu::needs_simulator(program_) ? sim::load(program_, settings) : cpu::compile(program_);
     case Engine::cuda:
       return cuda::make_executable(variants_, choice.architecture != 0 ? std::optional(architecture) : std::nullopt);
+    case Engine::ascend_simulator: return sim::npu::load(ascend_, settings);
     case Engine::checker: return sim::load(variants_->lowered(architecture, choice.variant), settings);
     default: return sim::load(program_, settings);
   }

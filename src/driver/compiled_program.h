@@ -8,6 +8,7 @@
 #include "driver/target.h"
 #include "runtime/binder.h"
 #include "runtime/executable.h"
+#include "targets/ascend/lower.h"
 #include "targets/cuda/launch/compile.h"
 #include "targets/cuda/launch/variants.h"
 
@@ -27,6 +28,7 @@ class CompiledProgram {
   const ir::Program& program() const { return program_; }
   const runtime::Binder& binder() const { return binder_; }
   bool is_for_cuda() const { return target_.is_cuda; }
+  const ascend::Lowered* for_ascend() const { return ascend_.get(); }  // Null unless it is in an Ascend dialect.
   const cuda::Target& architecture() const { return architecture_; }
 
   // None of these needs a GPU. All but the first are CUDA's, whatever the target.
@@ -47,7 +49,7 @@ class CompiledProgram {
   void interpret(const runtime::Binding& binding, void* stream, bool is_checked);
 
  private:
-  enum class Engine : uint8_t { cpu, cuda, checker, interpreter, checked_interpreter };
+  enum class Engine : uint8_t { cpu, cuda, checker, interpreter, checked_interpreter, ascend_simulator };
   struct Choice {
     Engine engine;
     int architecture = 0;  // Zero leaves it to the device.
@@ -60,6 +62,7 @@ class CompiledProgram {
   runtime::Executable& executable(const Choice& choice);
   std::unique_ptr<runtime::Executable> build(const Choice& choice);
 
+  std::shared_ptr<const ascend::Lowered> ascend_;  // First, because lowering may add parameters.
   ir::Program program_;
   Target target_;
   cuda::Target architecture_;

@@ -13,7 +13,7 @@ constexpr int oldest_architecture = 80;
 
 [[noreturn]] void refuse(std::string_view text) {
   throw ir::CompileError({}, "the target `{}` is not supported", text)
-      .hint(R"(use "auto", "cpu", "cuda", or an NVIDIA architecture from "sm_80" on)");
+      .hint(R"(use "auto", "cpu", "ascend", "cuda", or an NVIDIA architecture from "sm_80" on)");
 }
 
 bool is_automatic(std::string_view text) { return text.empty() || text == "auto"; }
@@ -21,6 +21,7 @@ bool is_automatic(std::string_view text) { return text.empty() || text == "auto"
 Target parse_named(std::string_view text) {
   const std::string_view kind = text.substr(0, text.find(' '));
   if (kind == "cpu" || kind == "c" || kind == "llvm") return {};
+  if (kind == "ascend" || kind == "ascendc" || kind == "pto") return {.is_ascend = true};
   if (kind != "cuda" && !kind.starts_with("sm_")) refuse(text);
   const size_t prefix = text.find("sm_");
   if (prefix == std::string_view::npos) return {.is_cuda = true};
@@ -51,7 +52,11 @@ Mode Mode::from_environment() {
 }
 
 Target parse_target(std::string_view text) {
-  if (!is_automatic(text)) return parse_named(text);
+  if (!is_automatic(text)) {
+    Target target = parse_named(text);
+    target.is_named = true;
+    return target;
+  }
   // The variable's architecture is left to `Mode`, which follows it from call to call.
   const std::string preferred = runtime::environment_text("TILEWRIGHT_TARGET");
   if (!is_automatic(preferred)) return {.is_cuda = parse_named(preferred).is_cuda};

@@ -21,9 +21,11 @@ struct Mode {
 struct Target {
   bool is_cuda = false;
   std::optional<cuda::Target> architecture;  // If one was named.
+  bool is_ascend = false;
+  bool is_named = false;  // By the caller, not by default or by the environment.
 };
 
-// Takes "cpu", "cuda", "sm_90a" and TVM's spellings of them, such as "llvm" and "cuda -arch=sm_80". "auto" is
+// Takes "cpu", "ascend", "cuda", "sm_90a" and TVM's spellings of them, such as "llvm" and "cuda -arch=sm_80". "auto" is
 // TILEWRIGHT_TARGET if that is set, CUDA if calls are checked or there is a GPU, and otherwise the CPU.
 Target parse_target(std::string_view text);
 

@@ -298,10 +298,16 @@ void bind_kernel(nb::module_& module) {
       .def("_results", [](const CompiledProgram& self) { return self.program().results; })
       .def("_written", written_slots)
       .def("_target",
-           [](const CompiledProgram& self) { return self.is_for_cuda() ? to_string(self.architecture()) : "cpu"; })
+           [](const CompiledProgram& self) {
+             return self.is_for_cuda() ? to_string(self.architecture()) : self.for_ascend() ? "ascend" : "cpu";
+           })
       .def("_traced_text", [](const CompiledProgram& self) { return to_string(self.program()); })
       .def(
-          "_lowered_text", [](CompiledProgram& self) { return to_string(self.lowered()); }, WithoutGil())
+          "_lowered_text",
+          [](CompiledProgram& self) {
+            return self.for_ascend() ? to_string(*self.for_ascend()) : to_string(self.lowered());
+          },
+          WithoutGil())
       .def("_source", &CompiledProgram::source, WithoutGil())
       .def("_ptx", &CompiledProgram::ptx, WithoutGil())
       .def("_binary", &CompiledProgram::binary, WithoutGil())

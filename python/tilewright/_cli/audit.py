@@ -14,7 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from tilewright.language import _dialects, _refused, _types
+from tilewright.language import _adapter, _dialects, _refused, _types
 from tilewright.language._dialects import Objection
 
 _LANGUAGE = re.compile(r"(?:tilelang|tilewright)\.(?:(ascend)\.|cuda\.|cpu\.)?language(?:\.(.*))?")
@@ -57,6 +57,8 @@ def _is_adapter_launch(node: ast.AST) -> bool:
 
 def _look_up(name: str, dialect: str) -> Any:
     """What the name stands for, or an objection."""
+    if dialect == "adapter" and name in _adapter.OVERRIDES:
+        return _adapter.OVERRIDES[name]
     value: Any = importlib.import_module(_MODULES[dialect])
     parts = name.split(".")
     for count, part in enumerate(parts, 1):

@@ -3,7 +3,9 @@
 # ruff: noqa: F403, F405
 import typing as _typing
 
-from tilewright.language import _annotations, _dialects, _refused, _types
+from tilewright.language import _adapter, _annotations, _dialects, _refused, _types
+from tilewright.language import tile as tile
+from tilewright.language._adapter import *
 from tilewright.language._allocation import *
 from tilewright.language._annotations import *
 from tilewright.language._atomics import *
@@ -27,6 +29,9 @@ from tilewright.language._types import *
 from tilewright.language._values import *
 from tilewright.language._warps import *
 from tilewright.language.dtypes import *
+
+for _name in _adapter.OVERRIDES:
+    globals()[_name] = _adapter.overridable(_name, globals()[_name])
 
 # Other names for the same things.
 Buffer = SharedBuffer = LocalBuffer = FragmentBuffer = Tensor

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from tilewright import _core
-from tilewright.language._context import current_trace, program
+from tilewright.language._context import current_trace, fail, program
 from tilewright.language._values import PrimExpr, Size, Value, nodes, size, wrap
 
 __all__ = [
@@ -33,6 +33,8 @@ class Kernel:
         threads: The size of a block, with up to three extents.
         prelude: CUDA source to paste before the kernel.
         cluster_dims: The size of a cluster, in blocks.
+        is_npu: Choose the adapter's Ascend dialect. The grid has one extent, and `as` names the block and its vector
+            core. With `threads`, which is then 1 or 2 vector cores, it names the block alone.
 
     Example:
         with T.Kernel(T.ceildiv(n, 128), T.ceildiv(m, 128), threads=128) as (column, row):
@@ -44,15 +46,30 @@ class Kernel:
         threads: Value | Sequence[Value] | None = None,
         prelude: str | None = None,
         cluster_dims: Value | Sequence[Value] | None = None,
+        is_npu: bool = False,
     ) -> None:
         current_trace().kernel_reached()
+        self._is_npu = is_npu
+        self._names_vector_core = threads is None
+        if is_npu:
+            if len(blocks) != 1 or prelude or cluster_dims:
+                fail("an Ascend kernel has a grid of one extent, and no prelude or clusters")
+            cores = nodes(2 if threads is None else threads)
+            if [count.value for count in cores] not in ([1], [2]):
+                fail(f"`threads` counts the vector cores of an Ascend block, so it is 1 or 2, not {threads}")
+            blocks, threads = (blocks[0], wrap(cores[0])), 1
         self._extents = nodes(blocks), nodes(128 if threads is None else threads), nodes(cluster_dims or 1)
         self._prelude = prelude
 
     def __enter__(self) -> Any:
         if self._prelude:
             program().import_source(self._prelude)
-        return one_or_all(program().begin_kernel(*self._extents))
+        indices = program().begin_kernel(*self._extents)
+        if not self._is_npu:
+            return one_or_all(indices)
+        shares_rows = not self._names_vector_core and self._extents[0][1].value == 2
+        program().ascend_kernel({"dialect": "adapter", "chip": "a3", "shares_rows": int(shares_rows)})
+        return one_or_all(indices if self._names_vector_core else indices[:1])
 
     def __exit__(self, error_type: object, *_: object) -> None:
         if error_type is None:

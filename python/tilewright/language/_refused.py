@@ -20,6 +20,7 @@ _GROUPS = (
         "use T.Pipelined, or write the roles with T.ws",
     ),
     (r".*(mfma|wmma).*|ds_read_.*", "needs an AMD GPU", "use T.gemm"),
+    (r"shmem_.*", "needs several NPUs", "exchange the tensors between calls"),
     (r".*simdgroup.*|cooperative_tensor_.*", "needs Metal", "use T.gemm"),
     (
         r"ptx_.*|mma_.*|wgmma_.*|warpgroup_.*|.*_descriptor.*|alloc_wgmma_desc|tma_load|.*IntrinEmitter.*",

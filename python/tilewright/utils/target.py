@@ -3,11 +3,12 @@
 from typing import Any
 
 import tilewright
-from tilewright import _core, _options
+from tilewright import _core, _npu, _options
 
 __all__ = [
     "check_cuda_availability",
     "check_hip_availability",
+    "determine_platform",
     "determine_target",
     "target_is_cuda",
     "target_is_hip",
@@ -20,6 +21,11 @@ def determine_target(target: object = "auto", return_object: bool = False) -> An
     name = _core.resolve_target(_options.target_text(target))
     text = name if name == "cpu" else f"cuda -arch={name}"
     return tilewright.tvm.target.Target(text) if return_object else text
+
+
+def determine_platform(platform: str = "auto") -> str:
+    """The Ascend chip of the adapter's dialect: "A2", "A3" or "A5"."""
+    return _npu.platform(platform)
 
 
 def target_is_cuda(target: object) -> bool:

@@ -28,12 +28,19 @@ struct Tile {
 
   Tile() = default;
   Tile(ir::Scalar element, int64_t elements);  // Zeros.
+  Tile(ir::Scalar element, std::span<const float> values);
 
   Number get(int64_t index) const;
   void set(int64_t index, Number value);
   Origin origin(int64_t index) const { return origins.empty() ? 0 : origins[index]; }
   void taint(int64_t index, Origin origin);  // Does nothing for origin 0.
+  void fill(Number value);
+  std::vector<float> floats() const;
 };
+
+Tile transposed(const Tile& tile, int64_t rows);
+// As the function "cast" of targets/ascend/functions.h. To its own type, a float rounds to a whole number.
+Tile converted(const Tile& tile, ir::Scalar type, std::string_view rounding);
 
 struct Place;
 
@@ -74,5 +81,6 @@ using Model = void (*)(const Work& work);
 Model find_tile_model(const ir::Op& op);
 Model find_vector_model(const ir::Op& op);
 Model find_register_model(const ir::Op& op);
+Model find_output_model(const ir::Op& op);
 
 }  // namespace tilewright::sim::npu

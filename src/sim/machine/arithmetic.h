@@ -10,6 +10,7 @@ Handler arithmetic_handler(ir::ExprKind kind, ir::Type source);
 Handler cast_handler(ir::Type to, ir::Type from);
 // Sets the instruction's handler for a function of math_functions.h. False if there is none.
 bool choose_function(Instruction& instruction, std::string_view name);
+uint64_t apply_function(const Instruction& instruction, const std::array<uint64_t, 3>& arguments);  // To one lane.
 
 // out = in[0] ? in[1] : in[2]
 void select_lanes(Warp& warp, const Instruction& instruction);

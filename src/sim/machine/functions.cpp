@@ -139,24 +139,23 @@ constexpr auto functions = std::to_array<Function>({
 });
 
 void call_function(Warp& warp, const Instruction& instruction) {
-  const Function& function = functions[instruction.immediate];
   const auto& [first, second, third] = instruction.in;
   for (const int lane : EachLane{warp.active}) {
-    const Arguments in{instruction, {warp[first].bits[lane], warp[second].bits[lane], warp[third].bits[lane]}};
-    uint64_t& out = warp[instruction.out].bits[lane];
-    if (function.unary != nullptr) {
-      out = in.result(function.unary(in.real(0)));
-    } else if (function.binary != nullptr) {
-      out = in.result(function.binary(in.real(0), in.real(1)));
-    } else {
-      out = function.on_bits(in);
-    }
+    warp[instruction.out].bits[lane] =
+        apply_function(instruction, {warp[first].bits[lane], warp[second].bits[lane], warp[third].bits[lane]});
   }
   warp[instruction.out].is_uniform = false;
   inherit_undefined(warp, instruction, 3);
 }
 
 }  // namespace
+
+uint64_t apply_function(const Instruction& instruction, const std::array<uint64_t, 3>& arguments) {
+  const Function& function = functions[instruction.immediate];
+  const Arguments in{instruction, arguments};
+  if (function.unary != nullptr) return in.result(function.unary(in.real(0)));
+  return function.binary != nullptr ? in.result(function.binary(in.real(0), in.real(1))) : function.on_bits(in);
+}
 
 bool choose_function(Instruction& instruction, std::string_view name) {
   for (size_t index = 0; index < functions.size(); ++index) {

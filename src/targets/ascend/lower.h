@@ -14,6 +14,7 @@ struct Placement {
   int64_t version_bytes = 0;  // From one version to the next: the buffer's size, padded.
   int64_t versions = 1;
   bool is_fixed = false;  // Its address was given, not planned.
+  bool has_given_versions = false;
 };
 using Placements = std::map<ir::Buffer, Placement, ir::BufferOrder>;  // By storage, never by view.
 

@@ -5,6 +5,7 @@
 //   chip            "a3" or "a5".
 //   shares_rows     The source describes both vector cores as one; the compiler halves its UB buffers.
 //   auto_flags, auto_cross_flags, reuse_memory      The compiler orders pipes, orders cores, overlaps dead buffers.
+//   scalar_flags    Even without `auto_flags`, it orders pipe V after itself, and the scalar unit with every pipe.
 //
 // On-chip buffers are shared buffers or fragments; `place` or their use says in which memory. Locals belong to the
 // scalar unit, and fragments that only a `vector_function` names belong to that function. The portable `let`,
@@ -45,6 +46,7 @@ inline constexpr OpInfo move{.name = "ascend.move", .operands = any, .regions = 
 // Lowering stages operands that lie in L1 through L0A and L0B, and leaves no transposes.
 inline constexpr OpInfo matmul{.name = "ascend.matmul", .operands = 1, .regions = 3, .access = {read, read, update}};
 // vector [destination, sources...] (scalars) {function, ...}. One function of functions.h, in UB, on pipe V.
+// With {scratch}, the last region is no source: the function may destroy its contents.
 inline constexpr OpInfo vector{.name = "ascend.vector",
                                .operands = any,
                                .regions = 1,
@@ -100,7 +102,7 @@ inline constexpr OpInfo select_version{.name = "ascend.select_version", .operand
 
 // ---- Debugging ----
 
-// printf (values) {message}, a C format. dump [tile] {message, columns} prints the elements.
+// printf (values) {message}, a C format. dump [tile] {message, count, columns} prints the elements.
 inline constexpr OpInfo printf{.name = "ascend.printf", .operands = any};
 inline constexpr OpInfo dump{.name = "ascend.dump", .regions = 1, .access = {read}};
 

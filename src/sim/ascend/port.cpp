@@ -1,0 +1,335 @@
+#include "sim/ascend/port.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "ir/make.h"
+#include "sim/machine/arithmetic.h"
+
+namespace tilewright::sim::npu {
+namespace {
+
+using ascend::Memory;
+using ascend::Pipe;
+
+uint64_t integer_result(const Node& node, uint64_t left, uint64_t right) {
+  using enum ir::ExprKind;
+  switch (node.operation) {
+    case negate: return node.width.wrap(0 - left);
+    case logical_not: return left == 0 ? 1 : 0;
+    case bit_not: return node.type == Scalar::boolean ? left ^ 1 : node.width.wrap(~left);
+    case subtract: return node.width.wrap(left - right);
+    case equal: return left == right ? 1 : 0;
+    case less:
+      if (node.source != Scalar::uint64) return static_cast<int64_t>(left) < static_cast<int64_t>(right) ? 1 : 0;
+      [[fallthrough]];
+    default:
+      return ir::fold_integers(node.operation, node.source, static_cast<int64_t>(left), static_cast<int64_t>(right))
+          .value_or(0);
+  }
+}
+
+// Rounding a float64 result again gives the narrower type's own, for these operations.
+uint64_t real_result(const Node& node, uint64_t left_bits, uint64_t right_bits) {
+  using enum ir::ExprKind;
+  const bool is_single = node.source == Scalar::float32;
+  const double left = is_single ? as_float(left_bits) : decode(node.source, left_bits);
+  const double right = is_single ? as_float(right_bits) : decode(node.source, right_bits);
+  const auto rounded = [&](double value) {
+    return is_single ? bits_of(static_cast<float>(value)) : encode(node.type, value);
+  };
+  switch (node.operation) {
+    case negate: return rounded(-left);
+    case add: return rounded(left + right);
+    case subtract: return rounded(left - right);
+    case multiply: return rounded(left * right);
+    case divide: return rounded(left / right);
+    case minimum: return rounded(std::fmin(left, right));
+    case maximum: return rounded(std::fmax(left, right));
+    case equal: return left == right ? 1 : 0;
+    case not_equal: return left != right ? 1 : 0;
+    case less: return left < right ? 1 : 0;
+    default: return left <= right ? 1 : 0;
+  }
+}
+
+// A view whose rows touch is one run.
+void for_each_run(const View& view, FunctionRef<void(int64_t first, int64_t offset, int64_t count)> visit) {
+  if (view.rows == 1 || view.pitch == view.columns) return visit(0, view.offset, view.count());
+  for (int64_t row = 0; row < view.rows; ++row) visit(row * view.columns, view.offset + row * view.pitch, view.columns);
+}
+
+}  // namespace
+
+HistoryId Machine::keep(const History& history) {
+  if (free_histories_.empty()) {
+    histories_.push_back(history);
+    return static_cast<HistoryId>(histories_.size() - 1);
+  }
+  const HistoryId id = free_histories_.back();
+  free_histories_.pop_back();
+  histories_[id] = history;
+  return id;
+}
+
+void Machine::collect_histories() {
+  if (!free_histories_.empty() || histories_.size() < collect_at_) return;
+  std::vector<bool> is_used(histories_.size());
+  size_t blocks = 0;
+  for (const std::vector<Store>* stores : {&tensors, &on_chip}) {
+    for (const Store& store : *stores) {
+      store.shadow.mark(is_used);
+      blocks += store.shadow.size();
+    }
+  }
+  for (HistoryId id = 1; id < is_used.size(); ++id) {
+    if (!is_used[id]) free_histories_.push_back(id);
+  }
+  collect_at_ = std::max(collect_at_, 2 * (is_used.size() - free_histories_.size()) + blocks / 8);
+  std::ranges::fill(shortcuts_, Shortcut{});
+}
+
+Origin Machine::origin_of(const Cause& cause) {
+  for (size_t index = causes_.size(); index-- > 1;) {
+    if (causes_[index].read == cause.read && causes_[index].intruder == cause.intruder) return index;
+  }
+  if (causes_.size() < Frame::unwritten) causes_.push_back(cause);
+  return causes_.size() - 1;
+}
+
+void Port::begin(Pipe pipe, const Clock& clock, const std::array<uint32_t, lines_per_core>& ticks) {
+  pipe_ = pipe;
+  clock_ = &clock;
+  ticks_ = &ticks;
+}
+
+Number Port::evaluate(const Node& node) {
+  using enum Node::Kind;
+  const auto operand = [&](size_t index) {
+    const Node& inner = *node.in[index];
+    if (inner.kind == variable) return frame->registers[inner.value];
+    return inner.kind == constant ? Number{inner.value} : evaluate(inner);
+  };
+  if (node.kind == constant) return {node.value};
+  if (node.kind == variable) return frame->registers[node.value];
+  const Number left = operand(0);
+  if (node.kind == load) return this->load(*node.place, meaningful(left, node.place->span));
+  // A meaningless condition must not steer a load.
+  if (node.kind == select) return left.origin != 0 ? Number{0, left.origin} : operand(left.bits != 0 ? 1 : 2);
+  const Number right = node.in[1] == nullptr ? Number{} : operand(1);
+  const Origin origin = std::max(left.origin, right.origin);
+  switch (node.kind) {
+    case add: return {node.width.wrap(left.bits + right.bits), origin};
+    case multiply: return {node.width.wrap(left.bits * right.bits), origin};
+    case integers: return {integer_result(node, left.bits, right.bits), origin};
+    case reals: return {real_result(node, left.bits, right.bits), origin};
+    case cast: return {convert(node.type, node.source, left.bits), origin};
+    case extract: return {node.width.wrap(left.bits >> node.value), origin};
+    case append: return {(left.bits & ((uint64_t{1} << node.value) - 1)) | right.bits << node.value, origin};
+    default: {
+      const Number third = node.in[2] == nullptr ? Number{} : operand(2);
+      return {apply_function(*node.function, {left.bits, right.bits, third.bits}), std::max(origin, third.origin)};
+    }
+  }
+}
+
+Store& Port::store_of(const Place& place) const {
+  if (place.memory == Memory::global) return machine.tensors[place.storage];
+  const int64_t resident = core - machine.first_resident;
+  const int64_t member = resident % cores_per_group;
+  const bool is_second = place.memory == Memory::ub && (member == 0 ? place.vector_core : member - 1) == 1;
+  const size_t index = is_second ? Machine::stores_per_group - 1 : static_cast<size_t>(place.memory);
+  return machine.on_chip[resident / cores_per_group * Machine::stores_per_group + index];
+}
+
+int64_t Port::base_of(const Place& place) const {
+  if (place.version_bytes == 0) return place.address;
+  return place.address + frame->registers[place.storage].integer() * place.version_bytes;
+}
+
+int64_t Port::size_of(const Place& place) const {
+  return place.bytes != 0 ? place.bytes : machine.tensors[place.storage].bytes;
+}
+
+int64_t Port::address_of(const View& view) const {
+  return base_of(*view.place) + view.offset * ir::Type(view.type).bits() / 8;
+}
+
+Stamp Port::stamp(const Place& place, bool is_write) const {
+  int line = static_cast<int>(pipe_);
+  if (pipe_ == Pipe::s && (!is_write || place.memory == Memory::global)) line = is_write ? cache_line : load_line;
+  // The scalar unit's accesses belong to the tick that it has not finished yet.
+  return {&place, core * lines_per_core + line, (*ticks_)[line] + (pipe_ == Pipe::s ? 1 : 0)};
+}
+
+bool Port::is_complete(const Stamp& earlier, const Stamp& now) const {
+  if (earlier.place == nullptr || (earlier.line == now.line && earlier.tick == now.tick)) return true;
+  if (earlier.core() < machine.first_core || (earlier.place->is_atomic && now.place->is_atomic)) return true;
+  const int line = earlier.own_line();
+  if (pipe_ == Pipe::s && earlier.core() == core && (line == 0 || line >= load_line)) return true;
+  const auto index = static_cast<size_t>(earlier.line - machine.first_resident * lines_per_core);
+  return index < clock_->size() && (*clock_)[index] >= earlier.tick;
+}
+
+// An author may lay one buffer over another in order to read it, or to see the same bytes as another type.
+Origin Port::origin_of(const History& history, const Place& place, const Store& store) {
+  const Place* writer = history.write.place;
+  if (writer == nullptr) return store.is_given ? 0 : machine.origin_of({&place});
+  const ir::Buffer& own = ir::storage_of(place.buffer);
+  if (ir::storage_of(writer->buffer) == own) return history.origin;
+  const bool is_recast = writer->address == place.address && writer->bytes == place.bytes && writer->type != place.type;
+  if (place.is_fixed && writer->is_fixed && (is_recast || !written_.contains(own->id))) return history.origin;
+  return machine.origin_of({&place, writer});
+}
+
+const uint8_t* Port::read_bytes(const Place& place, int64_t begin, int64_t end, Taint taint) {
+  if (begin < 0 || end > size_of(place)) report_outside(place, begin, end);
+  const int64_t base = base_of(place);
+  if (place.is_local) {
+    for (int64_t byte = begin; byte < end; ++byte) {
+      const Origin origin = frame->local_origins[base + byte];
+      if (origin != 0) taint(byte, byte + 1, origin == Frame::unwritten ? machine.origin_of({&place}) : origin);
+    }
+    return frame->locals.data() + base + begin;
+  }
+  Store& store = store_of(place);
+  if (store.shadow.is_empty()) return store.data + begin;
+  const Stamp now = stamp(place, false);
+  Machine::Shortcut& last = machine.shortcuts_[place.index];
+  store.shadow.update(base + begin, base + end, [&](HistoryId old, int64_t first, int64_t past) {
+    if (last.old != old || last.tick != now.tick || last.line != now.line || last.is_write) {
+      History history = machine.histories_[old];
+      if (!is_complete(history.write, now) && (history.twin.place == nullptr || !is_complete(history.twin, now))) {
+        report_race(history.write, true, now, false);
+      }
+      Stamp& slot = *std::find_if(history.reads.begin(), history.reads.end() - 1,
+                                  [&](const Stamp& read) { return read.place == nullptr || read.line == now.line; });
+      const bool is_known = slot.place != nullptr && slot.line == now.line && slot.tick == now.tick;
+      slot = now;
+      last = {now.line, now.tick, old, is_known ? old : machine.keep(history), origin_of(history, place, store)};
+    }
+    if (last.origin != 0) taint(first - base, past - base, last.origin);
+    return last.changed;
+  });
+  return store.data + base + begin;
+}
+
+void Port::write_bytes(const Place& place, int64_t begin, int64_t end, const uint8_t* data, Origin origin) {
+  if (begin < 0 || end > size_of(place)) report_outside(place, begin, end);
+  const int64_t base = base_of(place);
+  if (place.is_local) {
+    std::fill_n(frame->local_origins.begin() + base + begin, end - begin, origin);
+    std::memcpy(frame->locals.data() + base + begin, data, end - begin);
+    return;
+  }
+  Store& store = store_of(place);
+  if (origin != 0 && store.is_result)
+    report_meaningless(origin, place.span, format("reaches `{}`", place.buffer->name));
+  if (place.is_fixed) written_.insert(ir::storage_of(place.buffer)->id);
+  const Stamp now = stamp(place, true);
+  Machine::Shortcut& last = machine.shortcuts_[place.index];
+  store.shadow.update(base + begin, base + end, [&](HistoryId old, int64_t first, int64_t past) {
+    if (last.old == old && last.tick == now.tick && last.line == now.line && last.is_write && last.origin == origin) {
+      return last.changed;
+    }
+    History history = machine.histories_[old];
+    const auto is_open = [&](const Stamp& earlier) { return !is_complete(earlier, now); };
+    const auto* reader = std::ranges::find_if(history.reads, is_open);
+    if (reader == history.reads.end() && !is_open(history.write) && !is_open(history.twin)) {
+      last = {now.line, now.tick, old, machine.keep({.write = now, .origin = origin}), origin, true};
+      return last.changed;
+    }
+    // One statement may store the same values twice, as both vector cores often do: no order changes the outcome.
+    const bool is_repeat = history.write.place == &place && history.origin == origin &&
+                           std::memcmp(store.data + first, data + (first - base - begin), past - first) == 0;
+    if (!is_repeat) {
+      if (reader != history.reads.end()) report_race(*reader, false, now, true);
+      report_race(is_open(history.write) ? history.write : history.twin, true, now, true);
+    }
+    history.twin = std::exchange(history.write, now);
+    return machine.keep(history);
+  });
+  std::memcpy(store.data + base + begin, data, end - begin);
+}
+
+void Port::claim_cache_line(const Place& place, int64_t byte) {
+  const Stamp now = stamp(place, true);
+  const Stamp earlier = std::exchange(store_of(place).cached_lines[byte / ascend::cache_line_bytes], now);
+  const bool is_twin = has_twin && earlier.core() / cores_per_group == core / cores_per_group;
+  if (!is_twin && !is_complete(earlier, now)) report_shared_line(earlier, now);
+}
+
+Number Port::load(const Place& place, int64_t offset) {
+  const int64_t begin = offset * place.bits >> 3;
+  const int64_t size = (place.bits + 7) / 8;
+  Number result;
+  const auto taint = [&](int64_t, int64_t, Origin origin) { result.origin = origin; };
+  std::memcpy(&result.bits, read_bytes(place, begin, begin + size, taint), size);
+  result.bits = place.width.wrap(result.bits >> (offset * place.bits & 7));
+  return result;
+}
+
+void Port::store(const Place& place, int64_t offset, Number value) {
+  const int64_t begin = offset * place.bits >> 3;
+  if (place.bits < 8) {
+    const int shift = offset % 2 == 0 ? 0 : 4;
+    const uint8_t old = *read_bytes(place, begin, begin + 1, [](int64_t, int64_t, Origin) {});
+    value.bits = (old & ~(0xF << shift)) | (value.bits & 0xF) << shift;
+  }
+  write_bytes(place, begin, begin + (place.bits + 7) / 8, reinterpret_cast<const uint8_t*>(&value.bits), value.origin);
+  if (pipe_ == Pipe::s && place.bytes == 0) claim_cache_line(place, begin);
+}
+
+Tile Port::read(const View& view, bool is_checked) {
+  const Place& place = *view.place;
+  const int bits = ir::Type(view.type).bits();
+  const int64_t size = size_of(place);
+  if (view.rows <= 0 || view.columns <= 0) return {view.type, 0};
+  if (!view.may_overrun && view.columns > size * 8 / bits / (view.pitch == 0 ? 1 : view.rows)) {
+    report_outside(place, view.offset * bits / 8, (view.offset + view.count()) * bits / 8);
+  }
+  Tile tile(view.type, view.count());
+  for_each_run(view, [&](int64_t first, int64_t offset, int64_t count) {
+    const int64_t begin = offset * bits >> 3;
+    const int64_t wanted = begin + (count * bits + 7) / 8;
+    const int64_t end = view.may_overrun ? std::clamp(size, begin, wanted) : wanted;
+    const auto taint = [&](int64_t from, int64_t to, Origin origin) {
+      const int64_t past = std::min(count, ((to - begin) * 8 + bits - 1) / bits);
+      for (int64_t index = (from - begin) * 8 / bits; index < past; ++index) tile.taint(first + index, origin);
+    };
+    if (end < wanted) taint(end, wanted, machine.origin_of({&place}));
+    if (end == begin) return;
+    const bool is_raw = !is_checked && !place.is_local && begin >= 0 && end <= size;
+    const uint8_t* data = is_raw ? store_of(place).data + base_of(place) + begin : read_bytes(place, begin, end, taint);
+    std::memcpy(tile.bytes.data() + first * bits / 8, data, end - begin);
+  });
+  return tile;
+}
+
+void Port::spoil(const View& view) {
+  Tile tile(view.type, view.count());
+  tile.fill({0, machine.origin_of({view.place})});
+  write(view, tile);
+}
+
+void Port::write(const View& view, const Tile& tile) {
+  const int bits = ir::Type(view.type).bits();
+  if (view.rows <= 0 || view.columns <= 0) return;
+  if (view.count() * bits > std::ssize(tile.bytes) * 8) ir::internal_error("a tile is smaller than its view");
+  const int step = std::max(8 / bits, 1);
+  const bool is_tainted = !tile.origins.empty();
+  const int tile_bits = ir::Type(tile.type).bits();
+  const auto origin_at = [&](int64_t index) { return tile.origin(index * bits / tile_bits); };
+  for_each_run(view, [&](int64_t first, int64_t offset, int64_t count) {
+    for (int64_t index = 0, next = 0; index < count; index = next) {
+      const Origin origin = origin_at(first + index);
+      next = is_tainted ? index + step : count;
+      while (next < count && origin_at(first + next) == origin) next += step;
+      write_bytes(*view.place, (offset + index) * bits >> 3, ((offset + next) * bits + 7) >> 3,
+                  tile.bytes.data() + (first + index) * bits / 8, origin);
+    }
+  });
+}
+
+}  // namespace tilewright::sim::npu

@@ -1,0 +1,36 @@
+// The passes of lower.cpp. Each has its own file, which says why it is safe.
+#pragma once
+
+#include "targets/ascend/lower.h"
+#include "targets/ascend/ops.h"
+
+namespace tilewright::ascend {
+
+// These two live only between passes.
+// turn [buffers] {count}: the body has the next version of each buffer, and keeps nothing in them from before.
+inline constexpr ir::OpInfo turn{.name = "ascend.turn", .has_extra_regions = true, .blocks = 1};
+// fence {from, to}: a set and its wait, with an id still to be chosen.
+inline constexpr ir::OpInfo fence{.name = "ascend.fence"};
+
+ir::Op make_fence(Pipe from, Pipe to, const ir::Span& span);
+// An option of ops.h. The mainline dialect has all of them on by default.
+bool is_on(const LoweredKernel& kernel, std::string_view option);
+// From `assign_cores` to `split_cores`, a statement may say which core runs it. Both run the others.
+std::optional<Core> core_of(const ir::Op& op);
+void set_core(ir::Op& op, Core core);
+
+void assign_memories(LoweredKernel& kernel);
+void share_rows(LoweredKernel& kernel);
+void lower_vector_work(LoweredKernel& kernel, const ir::Program& program);
+void route_through_workspaces(LoweredKernel& kernel, ir::Program& program);
+void lower_copies(LoweredKernel& kernel, const ir::Program& program);
+void stage_products(LoweredKernel& kernel);
+void assign_cores(LoweredKernel& kernel);
+void add_versions(LoweredKernel& kernel, bool may_choose);
+void insert_hand_offs(LoweredKernel& kernel);
+void split_cores(LoweredKernel& kernel, const ir::Program& program);
+// Returns the error, and leaves the kernel unusable, if a memory is too small.
+std::optional<ir::CompileError> plan_memory(LoweredKernel& kernel);
+void insert_flags(LoweredKernel& kernel, const ir::Program& program);
+
+}  // namespace tilewright::ascend
