@@ -1,5 +1,6 @@
 # Shared by the scripts in this folder, which source it from the root of the checkout.
-unset PYTHONPATH
+# Packages are installed without bytecode, which is quicker as long as the first import may write it.
+unset PYTHONPATH PYTHONDONTWRITEBYTECODE
 status=0
 build_tools=(cmake ninja scikit-build-core nanobind cmeel-fmt)
 

@@ -23,7 +23,7 @@ _MODULES = {"cuda": "tilewright.language", "adapter": "tilewright.language", "ma
 
 def _imports(tree: ast.AST) -> dict[str, str]:
     """The full path that each imported name stands for."""
-    paths = {}
+    paths: dict[str, str] = {}
     for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             paths |= {alias.asname: alias.name for alias in node.names if alias.asname}

@@ -76,7 +76,7 @@ annotate_l2_hit_ratio = annotate_ws_pipeline_depth = func_attr = _annotations.un
 
 
 def __getattr__(name: str) -> _typing.Any:
-    found = dtype(name) if _types.is_dtype_name(name) else _refused.refused(name)
+    found: object = dtype(name) if _types.is_dtype_name(name) else _refused.refused(name)
     if (found := found or _dialects.foreign(name, "adapter")) is None:
         raise AttributeError(f"the language has no name T.{name}")
     return found

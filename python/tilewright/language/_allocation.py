@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from tilewright._core import Space
-from tilewright.language._buffers import Buffer, BufferLoad, Ref, space_named
+from tilewright.language._buffers import Buffer, Ref, space_named
 from tilewright.language._context import fail, program
 from tilewright.language._tensors import Shape, element_dtype
 from tilewright.language._values import Value, nodes, optional_node
@@ -44,9 +45,7 @@ def alloc_global(shape: Shape, dtype: object, scope: str = "global") -> Buffer:
     return alloc_buffer(shape, dtype, scope)
 
 
-def alloc_var(
-    dtype: object, *arguments: Value | str, scope: str = "local.var", init: Value | None = None
-) -> BufferLoad:
+def alloc_var(dtype: object, *arguments: Value | str, scope: str = "local.var", init: Value | None = None) -> Any:
     """A mutable scalar for each thread: `v = e` stores to it.
 
     `init`, which may be positional, is stored each time control passes here. Without it the variable is zero when

@@ -108,5 +108,6 @@ def _head(expression: ast.expr) -> DottedName:
         expression = expression.func if isinstance(expression, ast.Call) else expression.value
     attributes: DottedName = ()
     while isinstance(expression, ast.Attribute):
-        expression, attributes = expression.value, (expression.attr, *attributes)
+        attributes = (expression.attr, *attributes)
+        expression = expression.value
     return (expression.id, *attributes) if isinstance(expression, ast.Name) else ()

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NoReturn
+from typing import Any
 
 from tilewright.language._context import fail, program
 from tilewright.language._kernel import one_or_all
@@ -31,7 +31,7 @@ class Loop:
         """The values to expand the loop over while tracing, if it is no device loop after all."""
         return None
 
-    def __iter__(self) -> NoReturn:
+    def __iter__(self) -> Iterator[Any]:
         fail(
             "a device loop must stand directly in a `for` statement of a kernel or macro",
             "decorate a helper with @T.macro, and use `range` in comprehensions, `zip` and `enumerate`",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tilewright.language import _math
 from tilewright.language._allocation import alloc_var
-from tilewright.language._values import PrimExpr, Value
+from tilewright.language._values import Value
 
 __all__ = ["BaseTileScheduler", "PersistentTileScheduler"]
 
@@ -37,7 +37,7 @@ class BaseTileScheduler:
     def next_tile(self, step: Value) -> None:
         self._move(self.linear_idx + step, self.current_iter + 1)
 
-    def valid(self) -> PrimExpr:
+    def valid(self) -> Value:
         return self._linear_idx < self._total_tiles
 
 
