@@ -329,3 +329,23 @@ def test_window_of_a_tensor_slides_between_trips(run):
     x, y = whole(4, 128), filled(131, value=0)
     run(main, x, y)
     same(y, sum(np.pad(x[step], (step, 3 - step)) for step in range(4)))
+
+
+def test_stages_give_way_to_a_fragment_that_changes_threads(run):
+    @T.prim_func
+    def main(X: T.Tensor((3, 96, 128)), Y: T.Tensor((128, 128))):
+        with T.Kernel(1, threads=256):
+            tile = T.alloc_shared((96, 128), "float32")
+            total = T.alloc_fragment((128, 128), "float32")
+            T.clear(total)
+            for step in T.Pipelined(3, num_stages=3):
+                T.copy(X[step, 0, 0], tile)
+                for i, j in T.Parallel(96, 128):
+                    total[i, j] += tile[i, j]
+                for i, j in T.Parallel(128, 128):
+                    Y[i, j] = total[i, j] + total[127 - i, j]
+
+    x, y = whole(3, 96, 128), filled(128, 128)
+    run(main, x, y)
+    total = np.pad(x.sum(0), ((0, 32), (0, 0)))
+    same(y, total + total[::-1])

@@ -101,9 +101,10 @@ constexpr std::array optimizations{"async_copies",
                                    "warp_stores",
                                    "wgmma"};
 
-// Optimisations that cost shared memory, in the order in which they are given up for lack of it.
-constexpr std::array expendable{"deeper_pipelines", "persistence", "staged_stores", "warp_specialization",
-                                "repeated_pipelined_loads"};
+// Optimisations that cost shared memory, in the order in which they are given up for lack of it. The stages
+// that the user asked for go only to make room for a fragment that the compiler sent through shared memory.
+constexpr std::array expendable{"deeper_pipelines",         "persistence", "staged_stores", "warp_specialization",
+                                "repeated_pipelined_loads", "pipelining"};
 
 // `program` has no kernels of its own by now.
 ir::Kernel lower_kernel(const ir::Kernel& source, ir::Program& program, const Target& target,

@@ -120,6 +120,8 @@ class Assignment {
                                               ir::constant_shape(fragment), span);
     if (const auto panels = layout::panelled(scratch); panels.panel_bytes >= 32 && panels.rows == panels.padded_rows())
       plan_.storage[scratch] = panels;
+    const auto has_stages = [](const auto& entry) { return entry.second.is_versioned; };
+    if (std::ranges::any_of(plan_.storage, has_stages)) plan_.memory_users.insert("pipelining");
     kernel_.remarks.push_back(
         {span,
          format("{} goes through shared memory here: this loop's threads do not hold the elements that it reaches",
