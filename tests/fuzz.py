@@ -1,7 +1,7 @@
 """Runs random valid programs on every target, and shrinks those on which the targets disagree.
 
 python tests/fuzz.py --seeds 0:1000 --jobs 4
-python tests/fuzz.py --seeds 0:10000 --optimize-every 10 --record fuzz.txt
+python tests/fuzz.py --seeds 0:10000 --thorough-every 10 --record fuzz.txt
 python tests/fuzz.py --places cuda,cuda_sm80 --seeds 0:500
 python tests/fuzz.py build/fuzz/17.py
 """
@@ -37,8 +37,8 @@ def _serve(connection: Connection) -> None:
     gc.set_threshold(50_000)  # Syntax trees would start a collection every few statements.
     with contextlib.suppress(EOFError):
         while True:
-            text, runners = connection.recv()
-            connection.send(compare(text, runners, connection.send))
+            text, runners, checks_source = connection.recv()
+            connection.send(compare(text, runners, connection.send, checks_source=checks_source))
 
 
 class Worker:
@@ -60,8 +60,8 @@ class Worker:
         self._process.join()
         self._start()
 
-    def compare(self, text: str, runners: Sequence[Runner]) -> Failure | None:
-        self._connection.send((text, runners))
+    def compare(self, text: str, runners: Sequence[Runner], checks_source: bool = True) -> Failure | None:
+        self._connection.send((text, runners, checks_source))
         place = SOURCE
         try:
             while self._connection.poll(self._timeout):
@@ -96,7 +96,11 @@ def _parse_arguments() -> argparse.Namespace:
         "--record", type=Path, help="a file that gets the outcome of each program; those that agree there are skipped"
     )
     parser.add_argument(
-        "--optimize-every", type=int, default=1, metavar="N", help="compile the C of other seeds with -O0, to save time"
+        "--thorough-every",
+        type=int,
+        default=1,
+        metavar="N",
+        help="halve the time of all other seeds: compile their C with -O0, skip sim_sm80, read their source unchecked",
     )
     arguments = parser.parse_args()
     if unknown := set(arguments.places.split(",")) - {SOURCE, *places}:
@@ -106,7 +110,7 @@ def _parse_arguments() -> argparse.Namespace:
 
 def _remaining_seeds(arguments: argparse.Namespace) -> list[int]:
     recorded = arguments.record.read_text().splitlines() if arguments.record and arguments.record.exists() else []
-    agreed = {line.split()[0] for line in recorded if line.endswith(f" agrees on {arguments.places}")}
+    agreed = {line.split()[0] for line in recorded if " agrees on " in line}
     return [seed for seed in range(*map(int, arguments.seeds.split(":"))) if str(seed) not in agreed]
 
 
@@ -120,7 +124,7 @@ def _write_unoptimizing_compiler(folder: str) -> str:
 
 def _fuzz(arguments: argparse.Namespace, quick_compiler: str) -> int:
     usual = [runner for runner in RUNNERS if runner.name in arguments.places.split(",")]
-    quick = [dataclasses.replace(runner, compiler=quick_compiler) for runner in usual]
+    quick = [dataclasses.replace(runner, compiler=quick_compiler) for runner in usual if runner.name != "sim_sm80"]
     cases = arguments.files or _remaining_seeds(arguments)
     kinds: dict[tuple[str, str], list[str]] = collections.defaultdict(list)
     workers: queue.SimpleQueue[Worker] = queue.SimpleQueue()
@@ -129,10 +133,12 @@ def _fuzz(arguments: argparse.Namespace, quick_compiler: str) -> int:
 
     def investigate(case: int | Path, worker: Worker) -> None:
         name, text = (case.stem, case.read_text()) if isinstance(case, Path) else (str(case), generate(case))
-        runners = quick if isinstance(case, int) and case % arguments.optimize_every else usual
-        failure = worker.compare(text, runners)
+        is_thorough = isinstance(case, Path) or case % arguments.thorough_every == 0
+        runners = usual if is_thorough else quick
+        failure = worker.compare(text, runners, is_thorough)
         if arguments.record:
-            outcome = f"fails on {failure.place}: {failure.kind}" if failure else f"agrees on {arguments.places}"
+            places = ",".join(runner.name for runner in runners)
+            outcome = f"fails on {failure.place}: {failure.kind}" if failure else f"agrees on {places}"
             with arguments.record.open("a") as record:
                 print(name, outcome, file=record)
         if failure is None:
@@ -170,7 +176,7 @@ def _fuzz(arguments: argparse.Namespace, quick_compiler: str) -> int:
         count = sum(pool.map(run, cases))
     for (place, kind), names in sorted(kinds.items()):
         print(f"{len(names):5} on {place}: {kind} ({' '.join(names[:8])})")
-    print(f"{count - sum(map(len, kinds.values()))} of {count} programs agree on {arguments.places}")
+    print(f"{count - sum(map(len, kinds.values()))} of {count} programs agree")
     return int(bool(kinds))
 
 

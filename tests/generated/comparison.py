@@ -68,7 +68,13 @@ class _Tensor:
         return None if is_same else f"a write outside a tensor\n{self.name}"
 
 
-def compare(text: str, runners: Sequence[Runner], notify: Callable[[str], object] = lambda _: None) -> Failure | None:
+def compare(
+    text: str,
+    runners: Sequence[Runner],
+    notify: Callable[[str], object] = lambda _: None,
+    *,
+    checks_source: bool = True,
+) -> Failure | None:
     """The first failure. `notify` gets the name of each place before it is tried."""
     place = SOURCE
     with tempfile.TemporaryDirectory() as folder:
@@ -79,7 +85,7 @@ def compare(text: str, runners: Sequence[Runner], notify: Callable[[str], object
             module = runpy.run_path(str(path))
             kernel = tilewright.compile(module["main"], target="cpu", pass_configs=module["CONFIGS"])
             expected = [_Tensor(parameter, module) for parameter in kernel.params]
-            kernel._interpret(tuple(tensor.array for tensor in expected), True)
+            kernel._interpret(tuple(tensor.array for tensor in expected), checks_source)
             for runner in runners:
                 notify(place := runner.name)
                 tensors = [_Tensor(parameter, module) for parameter in kernel.params]
