@@ -10,13 +10,14 @@ import subprocess
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from tilewright import _core, _options, _torch_compile
 from tilewright import language as T
 from tilewright._log import log
+from tilewright._sized import SizedKernel
 from tilewright.engine.param import KernelParam
-from tilewright.language._prim_func import PrimFunc
+from tilewright.language._prim_func import PrimFunc, SizedPrimFunc
 from tilewright.utils.tensor import TensorSupplyType
 
 if TYPE_CHECKING:
@@ -100,6 +101,10 @@ class JITKernel(_core.Kernel):
     @functools.cached_property
     def _argument_names(self) -> list[str]:
         return [name for name, role, *_ in self._parameters() if role == "argument"]
+
+    def _is_pointer(self, name: str) -> bool:
+        """The core asks this when it is given an integer for a tensor."""
+        return f"is_pointer.{name}" in self.prim_func.attrs
 
     def _declared(self) -> dict[int, KernelParam]:
         return {
@@ -260,18 +265,11 @@ def compile(
     platform: str | None = None,
 ) -> JITKernel:
     """Verify and plan a `@T.prim_func`. Machine code is made on the first call. See `JITKernel` for the arguments."""
-    return JITKernel(
-        func,
-        out_idx,
-        execution_backend,
-        target,
-        target_host,
-        verbose,
-        pass_configs,
-        compile_flags,
-        workspace_idx,
-        platform,
-    )
+    settings = out_idx, execution_backend, target, target_host, verbose, pass_configs, compile_flags, workspace_idx
+    if isinstance(func, SizedPrimFunc):
+        sized = SizedKernel(func, _positions(out_idx), lambda traced: compile(traced, *settings, platform))
+        return cast(JITKernel, sized)
+    return JITKernel(func, *settings, platform)
 
 
 def compiler_pool(workers: int | None = None) -> concurrent.futures.ThreadPoolExecutor:

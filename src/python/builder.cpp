@@ -26,6 +26,7 @@ void bind_builder(nb::module_& module) {
            })
       .def("postpone_refusal", &Builder::postpone_refusal)
       .def("is_refusal_postponed", &Builder::is_refusal_postponed)
+      .def("flatten", nb::overload_cast<const ir::Expr&>(&Builder::flatten))
       .def("is_in_kernel", &Builder::is_in_kernel)
       .def("scope", &Builder::scope)
       .def("is_open", &Builder::is_open)

@@ -61,6 +61,8 @@ class Invocation {
       } catch (const std::invalid_argument& problem) {
         throw binder_.error(binder_.argument(position), problem.what());
       }
+      if (arguments[position].kind == Argument::Kind::integer && takes_address(binder_.argument(position)))
+        arguments[position].kind = Argument::Kind::address;
     }
     binding_ = binder_.bind(arguments);
     if (binding_.first_tensor) {
@@ -92,6 +94,11 @@ class Invocation {
   }
 
  private:
+  // A `T.ptr` that the body gave a shape is a tensor by now. Only the tracer remembers how it was declared.
+  bool takes_address(const runtime::Formal& formal) const {
+    return formal.is_tensor() && nb::cast<bool>(nb::find(kernel_).attr("_is_pointer")(formal.name()));
+  }
+
   void read(nb::handle object, Argument& argument) {
     if (object.is_none()) return;
     if (PyLong_CheckExact(object.ptr()) || PyBool_Check(object.ptr())) {

@@ -10,8 +10,10 @@ NB_MODULE(_core, module) {
   using namespace tilewright;
   // Kernels and symbols live in module globals and caches, which Python need not free at exit.
   nb::set_leak_warnings(false);
-  nb::exception<ir::CompileError>(module, "CompileError", PyExc_ValueError);
-  nb::exception<ir::ArgumentError>(module, "ArgumentError", PyExc_ValueError);
+  // TileLang raises either for the same kinds of fault, and programs catch whichever they have met.
+  const nb::tuple refusal = nb::make_tuple(nb::handle(PyExc_ValueError), nb::handle(PyExc_RuntimeError));
+  nb::exception<ir::CompileError>(module, "CompileError", refusal);
+  nb::exception<ir::ArgumentError>(module, "ArgumentError", refusal);
   nb::exception<ir::CheckError>(module, "CheckError", PyExc_RuntimeError);
   nb::exception<ir::DeviceError>(module, "DeviceError", PyExc_RuntimeError);
   nb::exception<ir::InternalError>(module, "InternalError", PyExc_RuntimeError);

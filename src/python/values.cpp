@@ -7,6 +7,7 @@
 #include "builder/floats.h"
 #include "builder/layouts.h"
 #include "ir/text/printer.h"
+#include "ir/traverse.h"
 #include "python/bindings.h"
 
 namespace nb = nanobind;
@@ -83,6 +84,14 @@ void bind_expressions(nb::module_& module) {
       .def_prop_ro("type_name", [](const Expr& self) { return to_string(self.type()); })
       .def_prop_ro("value", &constant_value)
       .def_prop_ro("is_variable", [](const Expr& self) { return self.is(ExprKind::variable); })
+      .def("variables",
+           [](const Expr& self) {
+             Exprs found;
+             for_each_node(self, [&](const Expr& node) {
+               if (node.is(ExprKind::variable)) found.push_back(node);
+             });
+             return found;
+           })
       .def("is_same", [](const Expr& self, const Expr& other) { return same(self, other); })
       .def("__hash__", [](const Expr& self) { return self->hash >> 1; })
       .def("__str__", [](const Expr& self) { return to_string(self); });

@@ -41,7 +41,7 @@ struct TensorView {
 void read_tensor(const dlpack::Tensor& tensor, TensorView& view);
 
 struct Argument {
-  enum class Kind : uint8_t { none, integer, real, tensor };
+  enum class Kind : uint8_t { none, integer, real, tensor, address };  // An address is in `integer`.
 
   Kind kind = Kind::none;
   __int128_t integer = 0;  // Wide enough to tell every int64 and uint64 from what fits neither.

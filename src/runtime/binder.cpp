@@ -84,6 +84,9 @@ class Binder::Attempt {
       if (!is_known(*observation.formula)) bind_symbol(observation.formula->symbols[0], observation);
     }
     check_symbols();
+    for (size_t position = 0; position < arguments_.size(); ++position) {
+      if (arguments_[position].kind == Kind::address) bind_address(position);
+    }
     for (const Formula& assumption : binder_.assumptions_) check_assumption(assumption);
     for (size_t slot = 0; slot < formals_.size(); ++slot) {
       if (formals_[slot].is_allocated()) plan_allocation(slot);
@@ -163,6 +166,7 @@ class Binder::Attempt {
       if (formal.is_used) throw error(position, "is None, but the kernel uses it");
       return;
     }
+    if (argument.kind == Kind::address) return;  // Its size is known only when the symbols are.
     if (argument.kind != Kind::tensor) throw error(position, "is a number, but it is declared as a tensor");
     TensorView& tensor = argument.tensor;
     if (!accepts(formal.type, tensor.type)) {
@@ -175,6 +179,18 @@ class Binder::Attempt {
     }
     if (tensor.element_bits() != formal.type.bits()) unpack(position);
     match_geometry(position);
+  }
+
+  void bind_address(size_t position) {
+    const Formal& formal = binder_.argument(position);
+    const __int128_t address = arguments_[position].integer;
+    const size_t slot = binder_.argument_slots_[position];
+    binding_.slots[slot] = static_cast<uint64_t>(address);
+    binding_.bytes[slot] = bytes_of(evaluate_geometry(formal).reach(), formal.type.bits());
+    const bool is_null = address == 0 && formal.is_used && binding_.bytes[slot] != 0;
+    if (is_null || !fits(address, ir::Scalar::uint64) || address % ceil_divide(formal.type.scalar_bits(), 8) != 0) {
+      throw error(position, "is {:.0f}, which is not the address of a {}", arguments_[position].real, formal.type);
+    }
   }
 
   void unpack(size_t position) {
@@ -281,6 +297,15 @@ class Binder::Attempt {
     return true;
   }
 
+  bool is_size_of_one_absent_tensor(const ir::Expr& symbol) const {
+    std::vector<Kind> owners;
+    for (size_t position = 0; position < arguments_.size(); ++position) {
+      const auto names_it = [&](const Formula& extent) { return ir::uses(extent.source, symbol); };
+      if (std::ranges::any_of(binder_.argument(position).shape, names_it)) owners.push_back(arguments_[position].kind);
+    }
+    return owners == std::vector{Kind::none};
+  }
+
   void check_symbols() {
     for (const Observation& observation : postponed_) {
       if (is_known(*observation.formula)) observe(observation);
@@ -288,6 +313,7 @@ class Binder::Attempt {
     for (size_t slot = 0; slot < formals_.size(); ++slot) {
       const Formal& formal = formals_[slot];
       if (formal.parameter.role != ir::Role::symbol || !formal.is_used || origins_[slot] != unbound) continue;
+      if (is_size_of_one_absent_tensor(formal.parameter.variable)) continue;  // Its slot stays 0.
       throw binder_.error(format("cannot tell the value of `{}` from its arguments", formal.name()))
           .hint("pass a tensor that has `{}` as one of its dimensions or strides", formal.name());
     }

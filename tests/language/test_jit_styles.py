@@ -242,3 +242,41 @@ def test_simplifying_drops_unused_tensors_unless_they_give_a_size():
 
     kernel = tilewright.compile(tilewright.transform.apply_simplify(main), out_idx=-1)
     assert kernel(np.zeros(5, np.float32), np.ones(2, np.float32)).tolist() == [6, 6]
+
+
+def test_a_shared_tile_takes_its_shape_from_each_call(run):
+    n = T.dynamic("n")
+
+    @T.prim_func
+    def rotate(y: T.Tensor((n,)), x: T.Tensor((n,)), copies: T.int32):
+        with T.Kernel(1, threads=32):
+            tile = T.alloc_shared((n,), T.float32)
+            repeated = T.alloc_shared((copies, n), T.float32)
+            T.copy(x, tile)
+            for k, i in T.Parallel(copies, n):
+                repeated[k, i] = tile[(i + k) % n]
+            T.copy(repeated[copies - 1, :], y)
+
+    kernel = tilewright.compile(rotate, out_idx=0)
+    for size, copies in [(5, 2), (70, 4), (5, 2)]:
+        x = np.arange(size, dtype=np.float32)
+        np.testing.assert_array_equal(run(kernel, x, copies), np.roll(x, 1 - copies))
+    with pytest.raises(tilewright.ArgumentError, match="reads `n` from `y` or `x`"):
+        kernel(None, 2)
+
+
+def test_an_eager_shared_tile_may_have_a_dynamic_shape():
+    @tilewright.jit
+    def reverse(x):
+        n = T.dynamic("n")
+        x: T.Tensor((n,), T.int32)
+        y = T.empty((n,), T.int32)
+        with T.Kernel(1):
+            tile = T.alloc_shared((n,), T.int32)
+            T.copy(x, tile)
+            for i in T.Parallel(n):
+                y[i] = tile[n - 1 - i]
+        return y
+
+    for size in (3, 3, 200):
+        assert reverse(np.arange(size, dtype=np.int32)).tolist() == list(range(size))[::-1]

@@ -242,3 +242,35 @@ def test_threads_may_share_a_kernel_from_its_first_call(scale):
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         sums = list(pool.map(lambda rows: kernel(ones(rows, 4), rows).sum(), range(100)))
     assert sums == [4 * rows * rows for rows in range(100)]
+
+
+def test_only_a_pointer_takes_an_address():
+    @T.prim_func
+    def main(source: T.ptr, y: T.Tensor((4,)), n: T.int32):
+        x = T.make_tensor(source, (n,), T.float32)
+        with T.Kernel(1):
+            T.copy(x[0], y)
+
+    kernel, x, y = tilewright.compile(main), np.arange(1, 5, dtype=np.float32), np.empty(4, np.float32)
+    kernel(x.ctypes.data, y, 3)
+    assert y.tolist() == [1, 2, 3, 0]
+    for address in (0, -4, x.ctypes.data + 1):
+        with pytest.raises(tilewright.ArgumentError, match="is not the address of a float32"):
+            kernel(address, y, 3)
+    with pytest.raises(RuntimeError, match="`y` of `main` is a number"):
+        kernel(x, y.ctypes.data, 4)
+
+
+def test_a_size_that_only_an_absent_tensor_has_is_zero():
+    m, n = T.dynamic("m, n")
+
+    @T.prim_func
+    def main(a: T.Tensor((m,)), b: T.Tensor((n,)), c: T.Tensor((n,)), sizes: T.Tensor((2,), T.int32)):
+        with T.Kernel(1):
+            sizes[0], sizes[1] = m, n
+
+    kernel, sizes = tilewright.compile(main), np.ones(2, np.int32)
+    kernel(None, None, np.zeros(3, np.float32), sizes)
+    assert sizes.tolist() == [0, 3]
+    with pytest.raises(tilewright.ArgumentError, match="cannot tell the value of `n`"):
+        kernel(None, None, None, sizes)

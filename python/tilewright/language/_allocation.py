@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from tilewright._core import Space
+from tilewright._core import CompileError, Space
 from tilewright.language._buffers import Buffer, Ref, space_named
-from tilewright.language._context import fail, program
-from tilewright.language._tensors import Shape, element_dtype
+from tilewright.language._context import NeedsSizes, fail, program
+from tilewright.language._tensors import Shape, element_dtype, extents_of
 from tilewright.language._values import Value, nodes, optional_node
 
 __all__ = [
@@ -19,14 +19,18 @@ __all__ = [
 
 def alloc_buffer(shape: Shape, dtype: object = "float32", scope: str = "global") -> Buffer:
     """Memory of any scope: "global", "shared", "local.fragment" or "local"."""
-    element, space = element_dtype(dtype), space_named(scope)
+    element, space, extents = element_dtype(dtype), space_named(scope), extents_of(shape)
     if space is Space.GLOBAL:
-        return Buffer(program().add_scratch(element._type, nodes(shape)), element)
-    return Buffer(program().allocate(space, element._type, nodes(shape)), element)
+        return Buffer(program().add_scratch(element._type, extents), element)
+    try:
+        return Buffer(program().allocate(space, element._type, extents), element)
+    except CompileError as error:
+        symbols = [symbol for extent in extents for symbol in extent.variables()]
+        raise NeedsSizes(error, symbols) if symbols and space is Space.SHARED else error from None
 
 
 def alloc_shared(shape: Shape, dtype: object, scope: str = "shared.dyn") -> Buffer:
-    """A tile in shared memory: one for each block."""
+    """A tile in shared memory: one for each block. With a dynamic shape, each size compiles a kernel of its own."""
     return alloc_buffer(shape, dtype, scope)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 import threading
 from collections.abc import Iterator
@@ -24,6 +25,14 @@ class Position(NamedTuple):
     names: list[str]
 
 
+class NeedsSizes(_core.CompileError):
+    """A shared tile has a dynamic shape. If a call can tell these symbols, the program is traced again for it."""
+
+    def __init__(self, error: _core.CompileError, symbols: list[_core.Expr]) -> None:
+        super().__init__(*error.args)
+        self.symbols = symbols
+
+
 class Trace:
     """One run of a function's body. The eager style subclasses it to give `T.const` a meaning."""
 
@@ -36,6 +45,14 @@ class Trace:
         self.parameters: dict[str, Var] = {}
         self.tensors: dict[str, Buffer] = {}
         self.attrs: dict[str, object] = {}
+        self.call_sizes: dict[str, int] = {}  # The values of the dynamic sizes that this trace is for.
+        self.sizes_defined: set[str] = set()
+
+    def restarted(self, name: str, span: _core.Span) -> Trace:
+        """An empty trace of the same kind."""
+        fresh = copy.copy(self)
+        Trace.__init__(fresh, name, span)
+        return fresh
 
     def move_to(self, position: Position) -> None:
         self.position = position

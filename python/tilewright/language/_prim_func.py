@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import NoReturn
+from collections.abc import Callable
+from typing import NamedTuple, NoReturn
 
 from tilewright import _core
 from tilewright.language._buffers import Buffer
@@ -61,3 +62,26 @@ class RefusedPrimFunc(PrimFunc):
 
     def __getattr__(self, name: str) -> NoReturn:
         raise AttributeError(name) if name.startswith("__") else self._error
+
+
+class SizeSource(NamedTuple):
+    """Where a call shows a size: in a scalar argument, or along an axis of a tensor."""
+
+    parameter: str
+    axis: int | None
+
+
+class SizedPrimFunc(RefusedPrimFunc):
+    """A program with a shared tile of dynamic shape. `trace` makes it for the values of the symbols in `sources`."""
+
+    def __init__(
+        self,
+        error: _core.CompileError,
+        parameter_names: list[str],
+        sources: dict[str, list[SizeSource]],
+        trace: Callable[[dict[str, int]], PrimFunc],
+    ) -> None:
+        super().__init__(error)
+        self.parameter_names = parameter_names
+        self.sources = sources
+        self.trace = trace

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from tilewright import _core
 from tilewright.language import _types
 from tilewright.language._buffers import Buffer, address, buffer_of
 from tilewright.language._context import current_trace, fail, program
@@ -14,6 +15,18 @@ from tilewright.language._values import Operand, Value, Var, node, nodes
 __all__ = ["StridedTensor", "Tensor", "const", "dynamic", "empty", "make_tensor", "reshape", "view"]
 
 Shape = Sequence[Value] | Value
+
+
+def extents_of(shape: Shape) -> list[_core.Expr]:
+    """With the values of the dynamic sizes that this trace is for. From here on their symbols mean those values."""
+    trace, extents = current_trace(), nodes(shape)
+    if not trace.call_sizes:
+        return extents
+    for symbol in [symbol for extent in extents for symbol in extent.variables()]:
+        if str(symbol) in trace.call_sizes.keys() - trace.sizes_defined:
+            trace.sizes_defined.add(str(symbol))
+            trace.builder.define_symbol(symbol, node(trace.call_sizes[str(symbol)]))
+    return [trace.builder.flatten(extent) for extent in extents]
 
 
 def element_dtype(dtype: object) -> _types.dtype:
@@ -82,7 +95,7 @@ def make_tensor(ptr: Value, shape: Shape, dtype: object = "float32", strides: Se
     """View a `T.ptr` parameter, or an address read from a table of pointers, as a tensor."""
     element = element_dtype(dtype)
     pointer = address(ptr) if isinstance(ptr, Buffer) else ptr
-    return Buffer(program().make_tensor(node(pointer), element._type, nodes(shape), nodes(strides or ())), element)
+    return Buffer(program().make_tensor(node(pointer), element._type, extents_of(shape), nodes(strides or ())), element)
 
 
 def empty(*shape: Any, dtype: object = "float32") -> Buffer:
@@ -93,7 +106,9 @@ def empty(*shape: Any, dtype: object = "float32") -> Buffer:
     """
     extents = list(shape)
     element = element_dtype(extents.pop() if extents and _types.is_dtype(extents[-1]) else dtype)
-    return Buffer(program().add_output(element._type, nodes(extents[0] if len(extents) == 1 else extents)), element)
+    return Buffer(
+        program().add_output(element._type, extents_of(extents[0] if len(extents) == 1 else extents)), element
+    )
 
 
 def view(
@@ -103,7 +118,7 @@ def view(
     if not isinstance(src, Buffer):
         fail("only a whole buffer can be viewed or reshaped", f"view `{buffer_of(src).name}`, then slice the view")
     element = element_dtype(dtype or src.dtype)
-    extents = nodes(src.shape if shape is None else shape)
+    extents = extents_of(src.shape if shape is None else shape)
     return Buffer(program().make_view(src._handle, element._type, extents, nodes(strides or ())), element)
 
 

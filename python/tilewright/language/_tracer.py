@@ -11,14 +11,14 @@ from typing import Any, TypeVar, overload
 from tilewright import _core
 from tilewright.language import _types
 from tilewright.language._buffers import Buffer, Ref
-from tilewright.language._context import Position, Trace, current_trace, fail, tracing
+from tilewright.language._context import NeedsSizes, Position, Trace, current_trace, fail, tracing
 from tilewright.language._definition import Definition, Outline, outline_of, rewritten
-from tilewright.language._prim_func import PrimFunc, RefusedPrimFunc
+from tilewright.language._prim_func import PrimFunc, RefusedPrimFunc, SizedPrimFunc, SizeSource
 from tilewright.language._rewriter import FRAME
 from tilewright.language._source import Surroundings, source_of
 from tilewright.language._staging import Frame
 from tilewright.language._tensors import Tensor, make_tensor
-from tilewright.language._values import Var
+from tilewright.language._values import Var, node
 
 __all__ = ["macro", "meta_class", "prim_func"]
 
@@ -79,6 +79,22 @@ class Staged:
 
     def trace_program(self, trace: Trace, types: Mapping[str, object], values: Mapping[str, Any]) -> PrimFunc:
         """Parameters in `values` are compile-time. The others are typed by `types`, or else by their annotation."""
+        known = dict(trace.call_sizes)
+
+        def trace_for(sizes: dict[str, int]) -> PrimFunc:
+            fresh = trace.restarted(self.function.__name__, self.span())
+            fresh.call_sizes = known | sizes
+            return self.trace_program(fresh, types, values)
+
+        try:
+            return self._trace_once(trace, types, values)
+        except NeedsSizes as need:
+            sources = {str(symbol): _sources_of(symbol, trace) for symbol in need.symbols}
+            if not all(sources.values()) or sources.keys() & known.keys():
+                raise _core.CompileError(*need.args) from None
+            return SizedPrimFunc(_core.CompileError(*need.args), list(trace.parameters), sources, trace_for)
+
+    def _trace_once(self, trace: Trace, types: Mapping[str, object], values: Mapping[str, Any]) -> PrimFunc:
         with tracing(trace):
             bound = inspect.BoundArguments(self.signature, {})
             for name, where in self.outline.parameters.items():
@@ -102,6 +118,16 @@ class Staged:
         return self._source.handle.span(self.outline.line, 0, 0)
 
 
+def _sources_of(symbol: _core.Expr, trace: Trace) -> list[SizeSource]:
+    scalars = [SizeSource(name, None) for name, variable in trace.parameters.items() if symbol.is_same(variable._node)]
+    return scalars + [
+        SizeSource(name, axis)
+        for name, tensor in trace.tensors.items()
+        for axis, extent in enumerate(tensor.shape)
+        if symbol.is_same(node(extent)) and tensor.dtype.bits >= 8
+    ]
+
+
 def is_tensor_type(annotation: object) -> bool:
     return isinstance(annotation, Tensor) or (isinstance(annotation, type) and issubclass(annotation, Tensor))
 
@@ -117,8 +143,10 @@ def _declare(trace: Trace, name: str, annotation: Any) -> object:
         fail(f"the parameter `{name}` needs a type", "annotate it with T.Tensor(shape, dtype), a dtype or T.ptr")
     trace.builder.add_argument(variable._node)
     trace.parameters[name] = variable
+    if variable.dtype == "handle" and not is_tensor_type(annotation):
+        trace.attrs[f"is_pointer.{name}"] = True
     if not isinstance(annotation, Tensor):
-        return variable
+        return variable.dtype(trace.call_sizes[name]) if name in trace.call_sizes else variable
     trace.tensors[name] = make_tensor(variable, annotation.shape, annotation.dtype, annotation.strides)
     return trace.tensors[name]
 
