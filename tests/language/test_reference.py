@@ -6,6 +6,7 @@ import runpy
 from pathlib import Path
 
 import tilewright.language as T
+from tilewright.language import _adapter
 
 TEXT = (Path(__file__).parents[2] / "docs" / "language.md").read_text(encoding="utf-8")
 
@@ -15,7 +16,7 @@ def test_every_name_is_described():
     names = {
         name for name, value in vars(T).items() if not re.match("_[a-z]|__.*__", name) and not inspect.ismodule(value)
     }
-    assert names - described == set()
+    assert names - described - set(_adapter.__all__) == set()  # The Ascend dialect has a page of its own.
 
 
 def test_programs_pass_their_assertions(tmp_path):
