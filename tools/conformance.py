@@ -37,7 +37,7 @@ OUTCOMES = {
     "wrong": "one of the program's own assertions failed",
     "refused": "Tilewright named what it does not support or accept",
     "timed out": "it ran past the limit",
-    "missing package": "it needs a third-party package, or a GPU for one",
+    "missing package": "it needs a third-party package, another version of one, or a GPU for one",
     "passed": "it ran to the end, and compiled a kernel or passed a test",
     "no kernel": "it ran to the end or was skipped, and did neither",
 }
@@ -143,7 +143,7 @@ class Job:
             "gpu_megabytes": sum(event.get("megabytes", 0) for event in events),
             "seconds": round(time.monotonic() - self._start, 1),
             "problems": problems,
-            "output": (self._scratch / "output").read_text(errors="replace")[-3000:] if problems else "",
+            "output": (self._scratch / "output").read_text(errors="replace")[-3000:],
         }
 
 

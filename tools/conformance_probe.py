@@ -43,11 +43,9 @@ def classify(error: BaseException) -> str:
     if isinstance(error, ImportError | AttributeError) and _OUR_NAMES.search(f"{error} {getattr(error, 'name', '')}"):
         return "refused"
     is_in_triton = any("/triton/" in frame.filename for frame in traceback.extract_tb(error.__traceback__))
-    if (
-        isinstance(error, ImportError)
-        or follows_a_failed_import(error)
-        or (is_in_triton and not tilewright._core.devices())
-    ):
+    # A reference in Triton needs a GPU, and often one version of its library. A fault of the device may be ours.
+    is_device_fault = "CUDA" in str(error) and bool(tilewright._core.devices())
+    if isinstance(error, ImportError) or follows_a_failed_import(error) or (is_in_triton and not is_device_fault):
         return "missing package"
     return "wrong" if isinstance(error, AssertionError | pytest.fail.Exception) else "crashed"
 
@@ -178,8 +176,6 @@ def skip_timing() -> None:
     package.profiler.do_bench = package.profiler.bench.do_bench = bench_once
     search_class._compile_all = compile_two
     os.environ["TILELANG_AUTO_TUNING_DISABLE_CACHE"] = "1"  # Nobody else should get these results.
-    if torch := sys.modules.get("torch"):
-        vars(torch)["compile"] = lambda model=None, **options: (lambda func: func) if model is None else model
     if importlib.util.find_spec("triton"):  # References written in Triton tune themselves too.
         importlib.import_module("triton.runtime.autotuner").Autotuner.prune_configs = lambda self, _: self.configs[:1]
 
@@ -229,6 +225,10 @@ def run(program: Path, arguments: tuple[str, ...], log: Path, options: argparse.
         skip_launches()
         if not tilewright._core.devices():
             skip_large_references()
+    if "--torch-compile" in arguments:  # Its reference counts on being fused.
+        arguments = tuple(word for word in arguments if word != "--torch-compile")
+    elif (options.quick or options.compile_only) and (torch := sys.modules.get("torch")):
+        vars(torch)["compile"] = lambda model=None, **options: (lambda func: func) if model is None else model
     sys.argv = [str(program), *arguments]
     sys.path.insert(0, str(program.parent))
     is_test = program.name.startswith("test_")
