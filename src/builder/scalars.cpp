@@ -89,6 +89,27 @@ Expr combine_booleans(const Builder& builder, ExprKind kind, const Expr& left, c
   return make_binary(builder, kind == ExprKind::bit_and ? ExprKind::logical_and : ExprKind::logical_or, left, right);
 }
 
+// TileLang's kernels are C, which does the arithmetic of 8- and 16-bit integers in 32 bits and narrows the result only
+// to store or name it. Programs rely on that, as in `total += a * b` over bytes and `T.uint32(half << 8)`.
+Expr promoted(const Expr& value) {
+  using enum ExprKind;
+  const auto overflows = [](const Expr& node) {
+    return node.is(add) || node.is(subtract) || node.is(multiply) || node.is(shift_left) || node.is(negate);
+  };
+  const auto passes_on = [](const Expr& node) { return node.is(bit_and) || node.is(bit_or) || node.is(bit_xor); };
+  if (!overflows(value) && !passes_on(value)) return value;
+  std::vector<Expr> operands = value->operands;
+  bool has_grown = overflows(value);
+  for (Expr& operand : operands) {
+    operand = promoted(operand);
+    has_grown = has_grown || operand.type() != value.type();
+  }
+  if (!has_grown) return value;
+  const Expr first = ir::cast(Scalar::int32, operands[0]);
+  return value.is(negate) ? ir::unary(negate, first)
+                          : ir::binary(value->kind, first, ir::cast(Scalar::int32, operands[1]));
+}
+
 }  // namespace
 
 Expr bounded(const Builder& builder, Expr value) {
@@ -123,7 +144,9 @@ Expr convert(const Builder& builder, Type type, const Expr& value) {
   if (value.is(ExprKind::constant)) {
     if (Expr folded = convert_constant(type, value); folded.defined()) return folded;
   }
-  return bounded(builder, ir::cast(type, settled(value)));
+  const bool widens =
+      from.is_integer() && from.bits() < 32 && from.lanes == 1 && (type.is_float() || type.bits() > from.bits());
+  return bounded(builder, ir::cast(type, widens ? promoted(value) : settled(value)));
 }
 
 Expr reinterpret_bits(const Builder& builder, Type type, const Expr& value) {

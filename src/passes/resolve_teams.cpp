@@ -301,10 +301,27 @@ class ExitChecker {
   std::vector<Exit> exits_;
 };
 
+// Without implicit barriers, TileLang leaves each T.sync_threads() a barrier for the whole block. Programs meet at
+// one from several branches, each with a call of its own.
+void join_barriers_of_teams(ir::Kernel& kernel) {
+  std::vector<std::pair<Op*, ThreadRange>> barriers;
+  const auto collect = [&](Block& block, ThreadRange team, const auto& self) -> void {
+    for (Op& op : block) {
+      if (op.is(ops::sync_threads) && op.operands.empty() && team.count < kernel.threads)
+        barriers.emplace_back(&op, team);
+      for (Block& inner : op.blocks) self(inner, op.is(ops::team) ? threads_of(op) : team, self);
+    }
+  };
+  collect(kernel.body, threads_of(kernel), collect);
+  if (std::ranges::all_of(barriers, [&](const auto& each) { return each.second.overlaps(barriers[0].second); })) return;
+  for (const auto& [barrier, team] : barriers) barrier->operands = {Expr(0), Expr(kernel.threads)};
+}
+
 }  // namespace
 
-void resolve_teams(ir::Kernel& kernel, const ir::Program& /*program*/) {
+void resolve_teams(ir::Kernel& kernel, const ir::Program& program) {
   kernel.body = Resolver(kernel).resolve(kernel.body, threads_of(kernel));
+  if (!program.options.implicit_barriers) join_barriers_of_teams(kernel);
   if (ir::any_op(kernel.body, [](const Op& op) { return op.is(ops::exit_thread); })) {
     ExitChecker(kernel).check(kernel.body, threads_of(kernel), false);
   }

@@ -199,3 +199,32 @@ def test_stochastic_rounding_adds_its_bits_and_truncates(run):
     x, noise, y = normal(512), whole(512, dtype="uint32", low=0, high=2**16), filled(512, dtype="bfloat16")
     run(main, x, noise * 0x10001, y)
     same(y.view(np.uint16), (x.view(np.uint32) + noise) >> 16)
+
+
+def test_narrow_integers_are_widened_before_they_can_overflow(run):
+    @T.prim_func
+    def main(A: T.Tensor((64,), T.int8), B: T.Tensor((64,), T.uint16), Y: T.Tensor((4, 64), T.int32)):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(64):
+                named = A[i] * A[i]
+                Y[0, i] = A[i] * A[i] + A[i]
+                Y[1, i] = T.uint32(B[i] << 8 | B[i] >> 4)
+                Y[2, i] = named
+                Y[3, i] = T.reinterpret(B[i] << 8, T.int16)
+
+    a, b = np.arange(-128, 128, 4).astype(np.int8), np.arange(0, 65536, 1031).astype(np.uint16)
+    y, wide_a, wide_b = np.zeros((4, 64), np.int32), a.astype(np.int32), b.astype(np.int32)
+    run(main, a, b, y)
+    expected = [wide_a * wide_a + wide_a, wide_b << 8 | wide_b >> 4, a * a, (b << 8).view(np.int16)]
+    np.testing.assert_array_equal(y, expected)
+
+
+def test_e5m2_has_an_infinity_although_conversions_saturate(run):
+    @T.prim_func
+    def main(Y: T.Tensor((32,), T.float8_e5m2)):
+        with T.Kernel(1):
+            T.fill(Y, T.infinity(T.float8_e5m2))
+
+    y = np.zeros(32, numpy_type("float8_e5m2"))
+    run(main, y)
+    assert (y.view(np.uint8) == 0x7C).all()

@@ -367,3 +367,24 @@ def test_a_statement_reads_shared_memory_before_it_writes(run):
     expected = x[::-1] + np.roll(x, -1)
     run(main, x)
     same(x, expected)
+
+
+def test_without_implicit_barriers_branches_meet_at_one_barrier(run):
+    @T.prim_func
+    def main(Y: T.Tensor((256,), T.int32)):
+        with T.Kernel(1, threads=256):
+            tile = T.alloc_shared((256,), T.int32)
+            t = T.get_thread_binding()
+            if t < 128:
+                with T.attr("default", "async_scope", 1):
+                    tile[t] = t
+                T.sync_threads()
+                Y[t] = tile[255 - t]
+            else:
+                tile[t] = t
+                T.sync_threads()
+                Y[t] = tile[255 - t]
+
+    y = np.zeros(256, np.int32)
+    run(tilewright.compile(main, pass_configs={"tl.disable_thread_storage_sync": True}), y)
+    same(y, np.arange(256)[::-1])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from tilewright import _core
@@ -92,19 +92,25 @@ class comm_reducer:
         self._joined = node(combiner(self._left, self._right))
 
 
-class attr:
-    """`with T.attr(reducer, "reduce_scope", ...)` chooses the reducer of the all-reductions inside it."""
+@contextlib.contextmanager
+def _reducing_with(reducer: comm_reducer) -> Iterator[None]:
+    current_trace().thread_reducers.append(reducer)
+    yield
+    current_trace().thread_reducers.pop()
 
-    def __init__(self, node: object, attr_key: str, value: object) -> None:
-        if attr_key != "reduce_scope" or not isinstance(node, comm_reducer):
-            fail(f"the attribute {attr_key!r} belongs to TVM's internals, and is not supported")
-        self._reducer = node
 
-    def __enter__(self) -> None:
-        current_trace().thread_reducers.append(self._reducer)
+def attr(node: object, attr_key: str, value: object) -> contextlib.AbstractContextManager[None]:
+    """`with T.attr(reducer, "reduce_scope", ...)` chooses the reducer of the all-reductions inside it.
 
-    def __exit__(self, *_: object) -> None:
-        current_trace().thread_reducers.pop()
+    "pragma_import_c" is T.import_source. Other pragmas, and "async_scope", are hints.
+    """
+    if attr_key == "reduce_scope" and isinstance(node, comm_reducer):
+        return _reducing_with(node)
+    if attr_key == "pragma_import_c":
+        program().import_source(str(value))
+    elif attr_key != "async_scope" and not attr_key.startswith("pragma_"):
+        fail(f"the attribute {attr_key!r} belongs to TVM's internals, and is not supported")
+    return contextlib.nullcontext()
 
 
 def tvm_thread_allreduce(

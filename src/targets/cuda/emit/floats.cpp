@@ -102,6 +102,9 @@ void reserve_math_names(Names& names) {
 Code ExpressionPrinter::float_constant(const Expr& value) {
   const Type type = value.type();
   const double number = value->real;
+  // Conversions saturate, and so does `encode_float`. Only T.infinity gives this one.
+  if (type == Scalar::float8_e5m2 && std::isinf(number))
+    return primary("{}({:#x})", type_name(type), number < 0 ? 0xfc : 0x7c);
   if (is_narrow_float(type)) return primary("{}({:#x})", type_name(type), runtime::encode_float(number, type.scalar));
   const Binding binding = std::signbit(number) ? Binding::unary : Binding::primary;
   if (!std::isfinite(number)) {
