@@ -66,7 +66,7 @@ void run_in_parallel(const Launch& launch, int64_t clusters, const std::set<int6
   const auto work = [&] {
     try {
       run_clusters(launch, next_job, [&] { has_failed ? throw Abandoned{} : void(); });
-    } catch (const Abandoned&) {  // NOLINT(bugprone-empty-catch): whoever failed has the error.
+    } catch (const Abandoned&) {  // Whoever failed has the error.
     } catch (...) {
       has_failed = true;
       throw;

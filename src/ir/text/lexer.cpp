@@ -130,7 +130,7 @@ std::string Lexer::string() {
     unsigned code = static_cast<unsigned char>(rest[0]);
     if (rest.starts_with("\\n") || rest.starts_with("\\\"") || rest.starts_with("\\\\")) {
       length = 2;
-      code = rest[1] == 'n' ? '\n' : rest[1];
+      code = rest[1] == 'n' ? '\n' : static_cast<unsigned char>(rest[1]);
     } else if (rest[0] == '\\') {
       length = 4;
       if (rest.size() < length || rest[1] != 'x' ||

@@ -110,7 +110,7 @@ class Stager {
   }
 
  private:
-  Path within(Path path, const Expr& condition) const {
+  Path within(const Path& path, const Expr& condition) const {
     if (condition.is(ExprKind::logical_and) && condition.type().lanes == 1)
       return within(within(path, condition.operand(0)), condition.operand(1));
     // What this reads may be safe to read only in the lanes that get here.

@@ -62,7 +62,7 @@ class Random {
   }
 
  private:
-  std::mt19937 engine_{7};  // NOLINT(cert-msc32-c,cert-msc51-cpp): the test must repeat.
+  std::mt19937 engine_{7};
 };
 
 TEST(Distribute, HoldsEveryElementEquallyOften) {

@@ -141,9 +141,8 @@ TEST_F(Cache, AKilledWriterLeavesNothingWrongAndNoLock) {
   const std::string binary(1 << 20, 'x');
   for (int turn = 0; turn < 20; ++turn) {
     const pid_t child = ::fork();
-    while (child == 0) {
-      clear_cache();
-      get({}, binary);
+    if (child == 0) {
+      for (;; clear_cache()) get({}, binary);
     }
     std::this_thread::sleep_for(std::chrono::microseconds(700 * turn));
     ::kill(child, SIGKILL);
@@ -170,7 +169,7 @@ TEST_F(Cache, ReadersSurviveTwoHundredFaults) {
       }
     });
   }
-  std::mt19937 random(1);  // NOLINT(bugprone-random-generator-seed): a failure must be repeatable.
+  std::mt19937 random(1);
   for (int fault = 0; fault < 200; ++fault) {
     for (size_t number = 0; number < 8; ++number) EXPECT_TRUE(read(number));
     std::vector<fs::path> entries;

@@ -66,7 +66,7 @@ class Pool {
     pthread_sigmask(SIG_SETMASK, &all, &before);
     try {
       for (; workers_ < wanted; ++workers_) std::thread([this] { serve(); }).detach();
-    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the threads that exist do the work.
+    } catch (const std::system_error&) {  // The threads that exist do the work.
     }
     pthread_sigmask(SIG_SETMASK, &before, nullptr);
   }

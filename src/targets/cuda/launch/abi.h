@@ -18,7 +18,7 @@ inline constexpr Result nvrtc_invalid_option = 5;
 
 enum class DeviceAttribute : int { processors = 16, l2_bytes = 38, major = 75, minor = 76 };
 enum class FunctionAttribute : int { dynamic_shared_bytes = 8, non_portable_cluster = 14 };
-enum class LaunchAttributeId : int { cooperative = 2, dependent = 6 };
+enum class LaunchAttributeId : int { none = 0, cooperative = 2, dependent = 6 };
 enum class CaptureMode : int { relaxed = 2 };
 enum class ElementType : int { uint8, uint16, uint32, int32, uint64, int64, float16, float32, float64, bfloat16 };
 enum class Interleave : int { none };

@@ -200,7 +200,7 @@ std::string c_kernel(const ir::Kernel& kernel, const Signature& signature, const
   if (signature.takes_processor_count) arguments.emplace_back("&tw_processors");
   const auto attribute = signature.is_cooperative ? abi::LaunchAttributeId::cooperative
                          : signature.is_dependent ? abi::LaunchAttributeId::dependent
-                                                  : abi::LaunchAttributeId{};
+                                                  : abi::LaunchAttributeId::none;
   return format(
       "      {{{}, {}, {}, {}, {}, {}, {{{}}}, {{{}}}, (const struct tw_map[]){{{}}}, (const void *[]){{{}}}}},\n",
       string_literal(signature.name), kernel.threads, kernel.attributes.integer("shared_bytes"),
