@@ -156,16 +156,14 @@ def test_a_transformer_block_trains_under_torch_compile():
     assert "of torch's" in train_the_example()
 
 
-def cache_entries(environment):
-    command = [sys.executable, "-c", "from tilewright import _core; print(_core.cache_usage().entries)"]
-    return subprocess.check_output(command, env=os.environ | environment)
-
-
 def test_two_ranks_train_a_transformer_block_and_compile_each_kernel_once(tmp_path):
     compiler, log = tmp_path / "cc", tmp_path / "log"
-    compiler.write_text(f'#!/bin/sh\ncase "$*" in *-shared*) echo >> {log};; esac\nexec cc "$@"\n')
+    # It notes a checksum of each library that it makes.
+    note = f'for each; do [ "$last" != -o ] || cksum < "$each" >> {log}; last=$each; done'
+    compiler.write_text(f'#!/bin/sh\ncc "$@" || exit\n{note}\n')
     compiler.chmod(0o755)
     environment = {"CC": str(compiler), "TILEWRIGHT_CACHE_DIR": str(tmp_path / "cache"), "CUDA_VISIBLE_DEVICES": ""}
     output = train_the_example("-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2", **environment)
     assert output.count("of torch's") == 2
-    assert len(log.read_text()) == int(cache_entries(environment)) > 0
+    built = log.read_text().splitlines()
+    assert len(built) == len(set(built)) >= 10

@@ -6,7 +6,7 @@ import torch
 def wants_gradient(*tensors: torch.Tensor | None) -> bool:
     for tensor in tensors:
         if getattr(tensor, "requires_grad", False):
-            return torch.is_grad_enabled()
+            return bool(torch.is_grad_enabled())
     return False
 
 

@@ -33,7 +33,7 @@ def kernel_factory(trace: Callable[_Settings, Any]) -> Callable[_Settings, Launc
     @functools.cache
     def build(*settings: Any) -> Launch:
         special = _BACK_ENDS.get(config.get_device(), {}).get(find)
-        kernel = tilewright.compile((special and special(*settings)) or trace(*settings))  # type: ignore[call-arg]
+        kernel = tilewright.compile((special and special(*settings)) or trace(*settings))
 
         def launch(*values: object) -> None:
             try:

@@ -108,11 +108,7 @@ class _Product(torch.autograd.Function):
         return matmul(gradient, b.T) if needs_a else None, b_grad, None
 
 
-def matmul(
-    a: torch.Tensor | tuple[torch.Tensor, torch.Tensor],
-    b: torch.Tensor | tuple[torch.Tensor, torch.Tensor],
-    out_dtype: torch.dtype | None = None,
-) -> torch.Tensor:
+def matmul(a: Any, b: Any, out_dtype: torch.dtype | None = None) -> torch.Tensor:
     """`a @ b` for (..., k) and (k, n), summed in float32. Either may be a transposed view, as in `matmul(x, weight.T)`.
 
     Args:
@@ -125,7 +121,7 @@ def matmul(
     if is_scaled:
         (a, a_sf), (b, b_sf) = check_pair("a", a), check_pair("b", b)
     *leading, depth = check_tensor("a", a, (2,) if is_scaled else (2, 3, 4), _BYTES if is_scaled else _HALVES + _BYTES)
-    inner, columns = check_tensor("b", b, (2,), (a.dtype,))  # type: ignore[union-attr]
+    inner, columns = check_tensor("b", b, (2,), (a.dtype,))
     if inner != depth:
         raise OperatorError(f"`b` must have {depth} rows, as `a` has columns, not {inner}")
     is_half = b.dtype in _HALVES

@@ -168,8 +168,8 @@ def engram_gate_fwd(
         weight_fused: float32 (streams, hidden), from `fused_weight`.
         image_token_mask: Tokens where it is True pass unchanged, and save zeros.
     """
-    rest = weight_fused, eps, clamp_value, save_for_backward, image_token_mask, inplace
-    return forward(hidden_states, *split_keys(kv, hidden_states), *rest)
+    k, v = split_keys(kv, hidden_states)
+    return forward(hidden_states, k, v, weight_fused, eps, clamp_value, save_for_backward, image_token_mask, inplace)
 
 
 def _total_bytes(shape: _Shape) -> int:

@@ -16,7 +16,7 @@ _SUMMING_THREADS = 256  # Where one block visits all of a token's parts.
 
 
 class Streams(NamedTuple):
-    count: int  # type: ignore[assignment]
+    count: int
     hidden: int
     dtype: torch.dtype
 
@@ -208,7 +208,7 @@ def flatten_post_inputs(
     count, hidden, _ = streams
     shapes = (hidden,), (count, hidden), (count, 1), (count, count)
     x, residual, post, comb = (
-        by_token(*named, leading, *shape) for *named, shape in zip(names, tensors, shapes, strict=True)
+        by_token(name, x, leading, *shape) for name, x, shape in zip(names, tensors, shapes, strict=True)
     )
     return x, residual, post.squeeze(-1), comb
 

@@ -143,8 +143,9 @@ class _Norm(torch.autograd.Function):
     def backward(context: Any, out_grad: Any, _: None, total_grad: Any) -> tuple[torch.Tensor | None, ...]:
         (total, weight, rstd), x_grad, weight_grad = context.saved_tensors, total_grad, None
         if out_grad is not None:
-            rows = [None if x is None else with_dense_rows(x.flatten(0, -2)) for x in (out_grad, total, total_grad)]
-            by_row, weight_grad = norm_backward(*rows[:2], weight, rstd.view(-1), rows[2], context.out_scale)
+            incoming, rows = with_dense_rows(out_grad.flatten(0, -2)), total.flatten(0, -2)
+            addends = None if total_grad is None else with_dense_rows(total_grad.flatten(0, -2))
+            by_row, weight_grad = norm_backward(incoming, rows, weight, rstd.view(-1), addends, context.out_scale)
             x_grad = by_row.view(total.shape)
         return x_grad, weight_grad, x_grad if context.needs_input_grad[2] else None, None, None
 

@@ -1,5 +1,6 @@
 """What a quantised matrix is: narrow values, and one scale for each block of them."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -146,7 +147,7 @@ def read_scales(name: str, scales: torch.Tensor, fmt: str, block: tuple[int, int
     return scaling
 
 
-def read_quantized(name: str, pair: QuantTensor, block: tuple[int, int]) -> Quantized:
+def read_quantized(name: str, pair: Sequence[torch.Tensor], block: tuple[int, int]) -> Quantized:
     """The format and the layout of the scales are read from the tensors."""
     data, scales = check_pair(name, pair)
     tokens, width = check_tensor(f"{name}[0]", data, (2,), tuple(_FORMATS))

@@ -124,7 +124,7 @@ class _Swiglu(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(context: Any, incoming: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
-        x, *optional = *context.saved_tensors, *context.numbers
+        x, *optional = context.saved_tensors + context.numbers
         gradients = swiglu_backward(x, with_dense_rows(incoming), dtype_to_str(x.dtype), *optional)
         return gradients + (None,) * (len(context.needs_input_grad) - len(gradients))
 
