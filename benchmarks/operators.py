@@ -80,7 +80,9 @@ def measure(case: Case, tokens: int, peer: ModuleType | None) -> dict[str, Any]:
     sets = rotate(inputs)
     record |= {name: seconds(function, sets, moved, case.is_captured) for name, function in contenders.items()}
     sources = [[inputs[0].new_zeros(max(1, moved // 8), dtype=torch.float32)] for _ in sets]
-    record["copy"] = seconds(torch.neg, sources, moved)  # A kernel, since a graph would turn `clone` into a DMA.
+    # Kernels, since a graph would turn `clone` into a DMA. Ours is launched as early as the operators are.
+    copiers = torch.neg, lambda x: ops.quant.cast(x, x.dtype)
+    record["copy"] = min(seconds(copier, sources, moved) for copier in copiers)
     return record
 
 
@@ -93,10 +95,17 @@ def describe(name: str, record: dict[str, Any]) -> str:
     return line + ("" if record.get("agrees", True) else "  the peer's result differs")
 
 
+def load(library: str) -> ModuleType:
+    module = importlib.import_module(library)
+    if hasattr(module, "set_pdl"):
+        module.set_pdl(True)  # Ours always overlap their launches, so the peer may too.
+    return module
+
+
 def compile_case(library: str, name: str) -> None:
     """Into the library's disk cache. What fails here is reported when it is measured."""
     with contextlib.suppress(Exception):
-        CASES[name].run(importlib.import_module(library), *CASES[name].inputs(128))
+        CASES[name].run(load(library), *CASES[name].inputs(128))
         synchronize()
 
 
@@ -113,7 +122,7 @@ def main() -> int:
         libraries = ["tile_kernels"] * options.peer + ["tilewright.ops"]
         with multiprocessing.get_context("fork").Pool(options.jobs) as pool:
             pool.starmap(compile_case, itertools.product(libraries, names), chunksize=1)
-    peer = importlib.import_module("tile_kernels") if options.peer else None
+    peer = load("tile_kernels") if options.peer else None
     gc.freeze()  # Capturing a graph collects garbage first, which would take most of the time.
     torch.manual_seed(0)
     failures = 0

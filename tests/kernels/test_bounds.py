@@ -225,6 +225,26 @@ def test_tensor_made_from_a_pointer(run):
     same(y, np.pad(x[::-1, 8:28], ((0, 0), (0, 12))))
 
 
+def rows_from_pointers():
+    @T.prim_func
+    def main(X: T.Tensor((4, 136)), Y: T.Tensor((4, 128))):
+        with T.Kernel(4, threads=32) as b:
+            row = T.make_tensor(T.address_of(X[b, 2 * b]), (128,), T.float32)
+            T.copy(row, Y[b, :])
+
+    return main
+
+
+def test_tensor_from_a_pointer_that_may_be_aligned(run):
+    x, y = whole(4, 136), filled(4, 128)
+    run(rows_from_pointers(), x, y)
+    same(y, np.stack([x[b, 2 * b : 2 * b + 128] for b in range(4)]))
+
+
+def test_tensor_from_an_aligned_pointer_moves_in_vectors():
+    assert "*(f32x4*)&row[" in tilewright.compile(rows_from_pointers(), target="sm_90a").get_kernel_source()
+
+
 def test_cache_key_includes_a_captured_value(run):
     def scaler(factor):
         @T.prim_func

@@ -7,9 +7,10 @@ A GPU reaches its memory limit when every thread has several 16-byte loads in fl
 from typing import Any, NamedTuple
 
 import tilewright.language as T
-from tilewright.ops.utils import align, ceil_div, next_power_of_two
+from tilewright.ops.utils import align, ceil_div, is_power_of_two, next_power_of_two
 
 WARP = 32
+SHARED_BYTES = 216 << 10  # What the blocks on one processor may use for their stages.
 LONGEST_ROW = 1 << 16  # For kernels that hold a row in registers.
 
 
@@ -20,10 +21,18 @@ class Tiling(NamedTuple):
     columns: int
     across: int
     threads: int
+    run: int = 0  # The neighbouring elements that one thread holds, or 0 to leave that to the compiler.
 
     @property
     def shape(self) -> tuple[int, int]:
         return self.rows, self.columns
+
+    def layout(self) -> T.Fragment:
+        def place(i: Any, j: Any) -> tuple[Any, Any]:
+            runs = (i * self.columns + j) // self.run
+            return runs % self.threads, runs // self.threads * self.run + j % self.run
+
+        return T.Fragment(self.shape, forward_fn=place)
 
     def blocks(self, tokens: Any) -> Any:
         return T.ceildiv(tokens, self.rows) * self.across
@@ -32,8 +41,13 @@ class Tiling(NamedTuple):
         return block // self.across * self.rows, block % self.across * self.columns
 
 
-def tile_matrix(hidden: int, unit: tuple[int, int] = (1, 1), elements: int = 4096, may_overhang: bool = True) -> Tiling:
-    """Tiles of about so many elements, made of whole units, and as wide as they can be with little overhang."""
+def tile_matrix(
+    hidden: int, unit: tuple[int, int] = (1, 1), elements: int = 2048, may_overhang: bool = True, run: int = 0
+) -> Tiling:
+    """Tiles of about so many elements, made of whole units, and as wide as they can be with little overhang.
+
+    A longer `run` saves instructions where a group of a row shares a scale, since fewer threads then compute it.
+    """
     unit_rows, unit_columns = unit
     widest = min(1024, max(64, elements // unit_rows))
 
@@ -46,7 +60,18 @@ def tile_matrix(hidden: int, unit: tuple[int, int] = (1, 1), elements: int = 409
         columns *= 2
     rows = unit_rows * next_power_of_two(max(1, elements // (unit_rows * columns)))
     threads = min(512, max(128, next_power_of_two(rows * columns // 64)))
-    return Tiling(rows, columns, max(1, ceil_div(hidden, columns)), threads)
+    has_runs = (
+        run and unit_rows == 1 and is_power_of_two(columns) and columns >= run and rows * columns >= threads * run
+    )
+    return Tiling(rows, columns, max(1, ceil_div(hidden, columns)), threads, run if has_runs else 0)
+
+
+@T.macro
+def alloc_tile(tiling: Tiling, dtype: object) -> Any:
+    tile = T.alloc_fragment(tiling.shape, dtype)
+    if tiling.run:
+        T.annotate_layout({tile: tiling.layout()})
+    return tile
 
 
 class RowCut(NamedTuple):
@@ -70,10 +95,33 @@ def whole_row(hidden: int, per_thread: int) -> RowCut:
 
 
 @T.macro
+def once(value: Any) -> Any:
+    """Reads a value here, rather than at each use."""
+    return value
+
+
+@T.macro
 def load_part(x: Any, corner: tuple[Any, ...], width: int) -> Any:
     part = T.alloc_fragment((width,), x.dtype)
     T.copy(x[corner], part)
     return part
+
+
+def count_stages(step_bytes: int, budget: int) -> int:
+    """For a long-lived block, the steps whose loads wait in shared memory. It is 0 if they go straight to registers."""
+    stages = min(4, budget // step_bytes)
+    return stages if stages > 1 else 0
+
+
+@T.macro
+def load_staged(x: Any, corner: tuple[Any, ...], fragment: Any, stages: int) -> None:
+    """For the body of `T.Pipelined(..., num_stages=stages)`."""
+    if stages:
+        staged = T.alloc_shared(fragment.shape, x.dtype)
+        T.copy(x[corner], staged, disable_tma=True)  # It would take one instruction for each 128 bytes of a row.
+        T.copy(staged, fragment)
+    else:
+        T.copy(x[corner], fragment)
 
 
 class RowTiling(NamedTuple):
@@ -118,15 +166,15 @@ def alloc_rows(tiling: RowTiling, dtype: object) -> Any:
     return rows
 
 
-def square_layout(shape: tuple[int, int], side: int) -> T.Fragment:
+def square_layout(shape: tuple[int, int], side: int, across: int = 4) -> T.Fragment:
     """One square to a thread, which can then be read along rows and written along columns with no exchange.
 
-    A warp holds 8 squares down and 4 across, so that it touches whole 32-byte sectors in either direction.
+    A warp holds `across` squares side by side. With 4, it touches whole 32-byte sectors in either direction.
     """
     down = shape[0] // side
 
     def place(i: Any, j: Any) -> tuple[Any, Any]:
         row, column = i // side, j // side
-        return column % 4 + 4 * row + 4 * down * (column // 4), i % side * side + j % side
+        return column % across + across * (row + down * (column // across)), i % side * side + j % side
 
     return T.Fragment(shape, forward_fn=place)

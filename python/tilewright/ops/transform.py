@@ -10,11 +10,12 @@ import tilewright.language as T
 from tilewright.ops._autograd import wants_gradient
 from tilewright.ops._checks import FLOATS, INDICES, OperatorError, check_integer, check_tensor, require
 from tilewright.ops._launch import kernel_factory, strided
-from tilewright.ops.utils import ceil_div, next_power_of_two
+from tilewright.ops.utils import align, ceil_div, next_power_of_two
 
 __all__ = ["apply_rotary"]
 
-_TILE = 4096
+_THREADS = 128
+_HEADS = 2  # Of each tensor, to a thread.
 _WIDEST_HEAD = 4096
 
 
@@ -29,27 +30,59 @@ class _Variant(NamedTuple):
     is_conjugate: bool
 
 
+class _Tile(NamedTuple):
+    """A thread has one run of a token's pairs, in every `slots`-th head, so one set of cosines serves all of them."""
+
+    tokens: int
+    slots: int
+    lanes: int
+    run: int
+
+    def layout(self, heads: int, per_pair: int) -> T.Fragment:
+        run = self.run * per_pair
+
+        def place(i: Any, head: Any, j: Any) -> tuple[Any, Any]:
+            return (i * self.slots + head % self.slots) * self.lanes + j // run, head // self.slots * run + j % run
+
+        return T.Fragment((self.tokens, heads, self.lanes * run), forward_fn=place)
+
+
+def _choose_tile(variant: _Variant, most_heads: int) -> _Tile:
+    run = max(16 // variant.dtype.itemsize // (1 + variant.is_interleaved), next_power_of_two(variant.width) // 256)
+    lanes = next_power_of_two(ceil_div(variant.width // 2, run))
+    slots = min(_THREADS // lanes, next_power_of_two(ceil_div(most_heads, _HEADS)))
+    return _Tile(_THREADS // (lanes * slots), slots, lanes, run)
+
+
 @T.macro
-def _load_pairs(x: Any, corner: tuple[Any, ...], shape: tuple[int, int], variant: _Variant) -> list[tuple[Any, int]]:
-    """Fragments for (tokens, heads) from the corner on, each with its first channel: one if interleaved, or two."""
-    length = variant.width if variant.is_interleaved else variant.width // 2
-    parts = [(T.alloc_fragment((*shape, length), x.dtype), start) for start in range(0, variant.width, length)]
-    for part, start in parts:
-        T.copy(x[(*corner, start)], part)
+def _load_pairs(x: Any, corner: tuple[Any, ...], heads: int, tile: _Tile, variant: _Variant) -> list[tuple[Any, Any]]:
+    """Fragments for `heads` from the corner on, each with its channels: one if interleaved, or two."""
+    per_pair, half = 1 + variant.is_interleaved, variant.width // 2
+    channels = [range(variant.width)] if variant.is_interleaved else [range(half), range(half, variant.width)]
+    parts = [
+        (T.alloc_fragment((tile.tokens, heads, tile.lanes * tile.run * per_pair), x.dtype), each) for each in channels
+    ]
+    *batch, top, first = corner
+    for part, each in parts:
+        T.annotate_layout({part: tile.layout(heads, per_pair)})
+        for i, head, j in T.Parallel(*part.shape):
+            part[i, head, j] = x[(*batch, top + i, first + head, each.start + j)]
     return parts
 
 
 @T.macro
-def _rotate(firsts: Any, seconds: Any, cache: Any, rows: Any, variant: _Variant) -> None:
-    """`rows(i)` is the row of the cache for token `i` of the tile."""
-    (tokens, heads, _), half = firsts.shape, variant.width // 2
-    cosines, sines = T.alloc_fragment((tokens, half), T.float32), T.alloc_fragment((tokens, half), T.float32)
-    for i, j in T.Parallel(tokens, half):
-        row = rows(i)
-        cosines[i, j] = cache[row, j]
-        sines[i, j] = -cache[row, half + j] if variant.is_conjugate else cache[row, half + j]
-    for i, head, j in T.Parallel(tokens, heads, half):
-        first, second = (2 * j, 2 * j + 1) if variant.is_interleaved else (j, j)
+def _store_pairs(parts: list[tuple[Any, Any]], x: Any, corner: tuple[Any, ...]) -> None:
+    *batch, top, first = corner
+    for part, channels in parts:
+        for i, head, j in T.Parallel(*part.shape):
+            if j < len(channels):
+                x[(*batch, top + i, first + head, channels.start + j)] = part[i, head, j]
+
+
+@T.macro
+def _rotate(firsts: Any, seconds: Any, cosines: Any, sines: Any, is_interleaved: bool) -> None:
+    for i, head, j in T.Parallel(*firsts.shape[:2], cosines.shape[1]):
+        first, second = (2 * j, 2 * j + 1) if is_interleaved else (j, j)
         a, b = T.float32(firsts[i, head, first]), T.float32(seconds[i, head, second])
         # Products are rounded before they are added, so that every target gives the same bits.
         firsts[i, head, first] = T.ieee_mul(a, cosines[i, j]) - T.ieee_mul(b, sines[i, j])
@@ -61,9 +94,8 @@ def _kernel(variant: _Variant) -> Any:
     batches, tokens, cached = T.dynamic("batches, tokens, cached")
     leading = (batches, tokens) if variant.is_batched else (tokens,)
     width, most_heads = variant.width, max(variant.query_heads, variant.key_heads, 1)
-    per_tile = next_power_of_two(ceil_div(_TILE, width))
-    parts = ceil_div(most_heads, per_tile)
-    rows = max(1, per_tile // next_power_of_two(most_heads))
+    tiling = _choose_tile(variant, most_heads)
+    rows, parts = tiling.tokens, ceil_div(most_heads, _HEADS * tiling.slots)
 
     @T.prim_func
     def apply_rotary(
@@ -74,27 +106,28 @@ def _kernel(variant: _Variant) -> Any:
         seqlen_offset: T.int32,
     ) -> None:
         tiles = T.ceildiv(tokens, rows)
-        with T.Kernel((tiles * batches if variant.is_batched else tiles) * parts, threads=128) as block:
+        with T.Kernel((tiles * batches if variant.is_batched else tiles) * parts, threads=_THREADS) as block:
             T.annotate_safe_value({cos_sin_cache: math.nan})
             tile, part = block // parts, block % parts
             batch = (tile // tiles,) if variant.is_batched else ()
             top = (tile % tiles if variant.is_batched else tile) * rows
 
-            def cache_row(i: Any) -> Any:
-                return seqlen_offset + (positions[(*batch, top + i)] if variant.position_dtype else top + i)
-
+            cosines, sines = (T.alloc_fragment((rows, tiling.lanes * tiling.run), T.float32) for _ in range(2))
             # All loads come before any store, so that those of both tensors are in flight together.
             loaded = []
             for x, count in ((query, variant.query_heads), (key, variant.key_heads)):
                 if count:
-                    heads = ceil_div(count, parts)
+                    heads = align(ceil_div(count, parts), tiling.slots)
                     corner = (*batch, top, part * heads)
-                    loaded.append((x, corner, _load_pairs(x, corner, (rows, heads), variant)))
+                    loaded.append((x, corner, _load_pairs(x, corner, heads, tiling, variant)))
+            for i, j in T.Parallel(*cosines.shape):
+                row = seqlen_offset + (positions[(*batch, top + i)] if variant.position_dtype else top + i)
+                sine = cos_sin_cache[row, width // 2 + j]
+                cosines[i, j], sines[i, j] = cos_sin_cache[row, j], -sine if variant.is_conjugate else sine
             for _, _, halves in loaded:
-                _rotate(halves[0][0], halves[-1][0], cos_sin_cache, cache_row, variant)
+                _rotate(halves[0][0], halves[-1][0], cosines, sines, variant.is_interleaved)
             for x, corner, halves in loaded:
-                for half, start in halves:
-                    T.copy(half, x[(*corner, start)])
+                _store_pairs(halves, x, corner)
 
     return apply_rotary
 

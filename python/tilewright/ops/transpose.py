@@ -18,21 +18,25 @@ def _kernel(dtype: torch.dtype, is_batched: bool) -> Any:
     batches, rows, columns = T.dynamic("batches, rows, columns")
     leading = (batches,) if is_batched else ()
     side = min(8, 16 // dtype.itemsize)
-    shape = (8 * side, 16 * side)
+    shape = (16 * side, 16 * side)
 
     @T.prim_func
     def transpose(
         x: strided("x", (*leading, rows, columns), dtype), out: T.Tensor((*leading, columns, rows), T.dtype(dtype))
     ) -> None:
         down, across = T.ceildiv(rows, shape[0]), T.ceildiv(columns, shape[1])
-        with T.Kernel(down * across * (batches if is_batched else 1), threads=128) as block:
+        with T.Kernel(down * across * (batches if is_batched else 1), threads=256) as block:
             batch = (block // down // across,) if is_batched else ()
             top, left = block % down * shape[0], block // down % across * shape[1]
             tile = T.alloc_fragment(shape, x.dtype)
-            T.annotate_layout({tile: square_layout(shape, side)})
+            turned = T.alloc_shared(shape[::-1], x.dtype)
+            # Squares are turned in registers. They change hands so that a warp reads, and writes, long runs of a row.
+            spread = T.Layout(turned.shape, lambda j, i: (j, i ^ (j // side % 8 * (16 // dtype.itemsize))))
+            T.annotate_layout({tile: square_layout(shape, side, 16), turned: spread})
             T.copy(x[(*batch, top, left)], tile)
-            for j, i in T.Parallel(shape[1], shape[0]):
-                out[(*batch, left + j, top + i)] = tile[i, j]
+            for j, i in T.Parallel(*turned.shape):
+                turned[j, i] = tile[i, j]
+            T.copy(turned, out[(*batch, left, top)])
 
     return transpose
 

@@ -50,10 +50,19 @@ Memory::Memory(ir::Kernel& kernel, const ir::Program& program)
 
 int Memory::widest_access(const Buffer& buffer) const {
   const Buffer& storage = ir::storage_of(buffer);
-  // Nothing is known about a tensor that the kernel makes from a pointer.
-  const int64_t tensor_alignment = tensors_.contains(storage) ? program_.tensor_alignment : 1;
+  const int64_t tensor_alignment = tensors_.contains(storage) ? program_.tensor_alignment : pointer_alignment_;
   const int64_t bytes = storage->space == ir::Space::global ? tensor_alignment : storage->address.value_or(0);
   return std::max(static_cast<int>(std::gcd(bytes * 8, widest_access_bits)) / buffer->element.bits(), 1);
+}
+
+bool Memory::is_made_from_pointer(const Buffer& buffer) const {
+  return buffer->space == ir::Space::global && !tensors_.contains(ir::storage_of(buffer));
+}
+
+Memory Memory::assuming_aligned_pointers() const {
+  Memory hopeful = *this;
+  hopeful.pointer_alignment_ = widest_access_bits / 8;
+  return hopeful;
 }
 
 bool Memory::may_overlap(const Buffer& first, const Buffer& second) const {

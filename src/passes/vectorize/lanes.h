@@ -22,6 +22,9 @@ class Memory {
   bool may_overlap(const ir::Buffer& first, const ir::Buffer& second) const;
   bool is_read_only(const ir::Buffer& buffer) const { return read_only_.contains(ir::storage_of(buffer)); }
 
+  bool is_made_from_pointer(const ir::Buffer& buffer) const;
+  Memory assuming_aligned_pointers() const;
+
   ir::Buffer make_stage(const ir::Buffer& source, int count);  // A local for that many of its elements.
   size_t stage_count() const { return stage_count_; }
 
@@ -31,6 +34,7 @@ class Memory {
   BufferSet tensors_;
   BufferSet read_only_;
   size_t stage_count_ = 0;
+  int64_t pointer_alignment_ = 1;  // Bytes.
 };
 
 // `body` for each `index` in 0..count, where count is a power of two. Each iteration is a lane.

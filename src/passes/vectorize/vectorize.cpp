@@ -186,11 +186,36 @@ class Vectorizer {
 
 bool is_vectorized(const Op& op) { return op.is(ops::loop) && op.attributes.text("kind") == "vectorized"; }
 
+// The launcher checks the alignment of arguments. That of a tensor made from a pointer is checked here, and the loop
+// gets a version for either answer. Nothing if the loop touches no such tensor, or would gain nothing.
+std::optional<Op> with_pointers_checked(const Op& loop, int64_t extent, Memory& memory, const Facts& facts) {
+  Expr is_aligned;
+  BufferSet seen;
+  ir::for_each_access(loop, [&](const ir::Region& place, ir::Access, const Op&) {
+    const ir::Buffer& storage = ir::storage_of(place.buffer);
+    if (!memory.is_made_from_pointer(storage) || seen.contains(storage)) return;
+    seen.insert(storage);
+    const Expr start = ir::address(place.buffer, std::vector<Expr>(place.starts.size(), 0));
+    const Expr test = ir::equal(ir::cast(ir::Scalar::uint64, start) % (widest_access_bits / 8), 0);
+    is_aligned = is_aligned.defined() ? is_aligned && test : test;
+  });
+  if (!is_aligned.defined() || extent < 2) return std::nullopt;
+  Memory hopeful = memory.assuming_aligned_pointers();
+  std::optional<Block> wide = Vectorizer(hopeful, loop).run(extent, facts);
+  if (!wide) return std::nullopt;
+  const Op plain =
+      ir::make_loop(loop.results[0], loop.operands[0], loop.body(), kind_for(extent, loop.body()), loop.span);
+  return ir::make_branch(is_aligned, std::move(*wide),
+                         Vectorizer(memory, loop).run(extent, facts).value_or(Block{plain}), loop.span);
+}
+
 void vectorize_loop(Op loop, Memory& memory, const Facts& facts, Block& result) {
   const auto extent = ir::as_integer(facts.simplify(loop.operands[0]));
   const ir::Type type = loop.results[0].type();
   if (extent && (type == ir::Scalar::int32 || type == ir::Scalar::int64) &&
       !ir::any_op(loop.body(), [](const Op& op) { return !is_plain(op); })) {
+    if (auto versions = with_pointers_checked(loop, *extent, memory, facts))
+      return result.push_back(std::move(*versions));
     if (auto vectors = Vectorizer(memory, loop).run(*extent, facts)) return ir::append(result, std::move(*vectors));
   }
   const std::string_view kind = extent ? kind_for(*extent, loop.body()) : "serial";

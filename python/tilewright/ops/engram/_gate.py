@@ -12,13 +12,14 @@ import tilewright.language as T
 from tilewright.ops import config
 from tilewright.ops._checks import FLOATS, OperatorError, check_integer, check_number, check_tensor, require
 from tilewright.ops._launch import kernel_factory, strided
-from tilewright.ops._tiling import LONGEST_ROW, load_part, whole_row
+from tilewright.ops._sums import sum_in_order
+from tilewright.ops._tiling import LONGEST_ROW, SHARED_BYTES, count_stages, load_part, load_staged, once, whole_row
 from tilewright.ops._versions import also_takes, tensor_at
-from tilewright.ops.utils import ceil_div
+from tilewright.ops.utils import align, ceil_div
 
-_PER_THREAD = 16
+_PER_THREAD = 32
+_PER_BACKWARD_THREAD = 16
 _MOST_VISITS = 8  # The tokens over which a forward block spreads the cost of reading its weights.
-_SHARED_BYTES = 200 << 10
 _RESIDENT_THREADS = 512  # On each processor, in the backward pass.
 
 
@@ -47,6 +48,16 @@ def split_keys(kv: torch.Tensor, hidden_states: torch.Tensor) -> tuple[torch.Ten
     if check_tensor("kv", kv, dtypes=(hidden_states.dtype,)) != (tokens, streams + 1, hidden):
         raise OperatorError(f"`kv` must have shape {(tokens, streams + 1, hidden)}, not {tuple(kv.shape)}")
     return kv[:, :streams], kv[:, streams]
+
+
+@T.macro
+def _alloc_row(width: int, threads: int, dtype: object) -> Any:
+    """In runs of 8, so that 16-bit rows move 16 bytes at a time although the weights are float32."""
+    row = T.alloc_fragment((width,), dtype)
+    T.annotate_layout(
+        {row: T.Fragment((width,), forward_fn=lambda j: (j // 8 % threads, j // 8 // threads * 8 + j % 8))}
+    )
+    return row
 
 
 @T.macro
@@ -87,7 +98,8 @@ def _forward_kernel(shape: _Shape, saves: bool, is_in_place: bool) -> Any:
             first, stream = block // streams * visits, block % streams
             target = hidden_states if is_in_place else output
             saved = [dot, gate_score, rstd_x, rstd_k] if saves else []
-            weights = load_part(weight_fused, (stream, 0), width)
+            weights = _alloc_row(width, threads, T.float32)
+            T.copy(weight_fused[stream, 0], weights)
             for token in T.serial(first, first + T.min(visits, tokens - first)):
                 if is_masked and image_token_mask[token]:
                     if not is_in_place:
@@ -172,15 +184,16 @@ def engram_gate_fwd(
     return forward(hidden_states, k, v, weight_fused, eps, clamp_value, save_for_backward, image_token_mask, inplace)
 
 
-def _total_bytes(shape: _Shape) -> int:
-    return 4 * shape.streams * whole_row(shape.hidden, _PER_THREAD).width
+def _resident_blocks(hidden: int) -> int:
+    return max(1, _RESIDENT_THREADS // whole_row(hidden, _PER_BACKWARD_THREAD).threads)
 
 
 @kernel_factory
 def _backward_kernel(shape: _Shape) -> Any:
-    (tokens, blocks), (streams, hidden, _, is_masked) = T.dynamic("tokens, blocks"), shape
-    _, width, threads = whole_row(hidden, _PER_THREAD)
-    Saved, fits = T.Tensor((tokens, streams), T.float32), _total_bytes(shape) <= _SHARED_BYTES
+    (tokens, teams), (streams, hidden, dtype, is_masked) = T.dynamic("tokens, teams"), shape
+    _, width, threads = whole_row(hidden, _PER_BACKWARD_THREAD)
+    stages = count_stages(4 * width * dtype.itemsize, SHARED_BYTES // _resident_blocks(hidden))
+    Saved, share = T.Tensor((tokens, streams), T.float32), align(ceil_div(hidden, streams), 8)
 
     @T.prim_func
     def engram_gate_backward(
@@ -197,46 +210,54 @@ def _backward_kernel(shape: _Shape) -> Any:
         grad_x: T.Tensor((tokens, streams, hidden), T.dtype(shape.dtype)),
         grad_k: shape.rows("grad_k", tokens),
         grad_v: shape.values("grad_v", tokens),
-        partial: T.Tensor((blocks, streams, hidden), T.float32),
+        partial: T.Tensor((teams, streams, hidden), T.float32),
         clamp_value: T.float32,
     ) -> None:
-        with T.Kernel(blocks, threads=threads) as block:
-            # The weights' gradient would not fit in the registers beside the rows.
-            totals, home = (T.alloc_shared((1, streams, width), T.float32), 0) if fits else (partial, block)
-            value_total = T.alloc_fragment((width,), T.float32)
-            T.clear(totals[home, :, :])
-            T.sync_threads()
-            for token in T.serial(block, tokens, blocks):
-                T.clear(value_total)
-                if is_masked and image_token_mask[token]:
-                    T.copy(grad_out[token, :, :], grad_x[token, :, :])
-                    T.clear(grad_k[token, :, :])
-                else:
-                    value = load_part(v, (token, 0), width)
-                    for stream in T.serial(streams):
-                        incoming, x, key = (
-                            load_part(rows, (token, stream, 0), width) for rows in (grad_out, hidden_states, k)
-                        )
-                        weights = load_part(weight_fused, (stream, 0), width)
-                        product, gate = dot[token, stream], gate_score[token, stream]
-                        x_factor, k_factor = rstd_x[token, stream], rstd_k[token, stream]
-                        factor = x_factor * k_factor * hidden**-0.5
-                        size = T.abs(product * factor)
-                        slope = T.Select(
-                            size < clamp_value or size == 0.0, 0.0, gate * (1.0 - gate) * 0.5 * T.rsqrt(size)
-                        )
-                        x_pull, k_pull = product * x_factor * x_factor / hidden, product * k_factor * k_factor / hidden
-                        sums = _row_sums(width, 1, lambda j: [T.float32(incoming[j]) * T.float32(value[j])])  # noqa: B023
-                        dot_grad = sums[0] * slope * factor
-                        for j in T.Parallel(width):
-                            a, b, gradient = T.float32(x[j]), T.float32(key[j]), T.float32(incoming[j])
-                            grad_x[token, stream, j] = gradient + dot_grad * (weights[j] * b - x_pull * a)
-                            grad_k[token, stream, j] = dot_grad * (weights[j] * a - k_pull * b)
-                            totals[home, stream, j] += dot_grad * a * b
-                            value_total[j] += gate * gradient
-                T.copy(value_total, grad_v[token, 0])
-            if fits:
-                T.copy(totals, partial[block, 0, 0])
+        # A block keeps one stream's weights, and their gradient, in registers. The value's gradient is a sum over the
+        # streams, of which it takes a share of the columns. Its neighbours bring those rows into the L2 cache.
+        with T.Kernel(teams * streams, threads=threads) as block:
+            team, stream = block // streams, block % streams
+            weights, totals = _alloc_row(width, threads, T.float32), _alloc_row(width, threads, T.float32)
+            incoming, x, key, value = (_alloc_row(width, threads, grad_x.dtype) for _ in range(4))
+            shares = [T.alloc_fragment((share,), grad_x.dtype) for _ in range(streams)]
+            T.copy(weight_fused[stream, 0], weights)
+            T.clear(totals)
+            ahead = T.alloc_local((4 + streams,), T.float32)
+
+            @T.macro
+            def read_ahead(token: Any) -> None:
+                places = [(table, stream) for table in (dot, gate_score, rstd_x, rstd_k)]
+                for index, (table, column) in enumerate(places + [(gate_score, other) for other in range(streams)]):
+                    ahead[index] = table[token, column]
+
+            read_ahead(team)
+            for step in T.Pipelined(T.ceildiv(tokens - team, teams), num_stages=stages):
+                token = team + step * teams
+                product, gate, x_factor, k_factor, *gates = [once(ahead[index]) for index in range(4 + streams)]
+                read_ahead(token + teams)
+                is_skipped = is_masked and image_token_mask[token]
+                for other, part in enumerate(shares):
+                    T.copy(grad_out[token, other, stream * share], part)
+                for rows, row in ((grad_out, incoming), (hidden_states, x), (k, key)):
+                    load_staged(rows, (token, stream, 0), row, stages)
+                load_staged(v, (token, 0), value, stages)
+
+                sums = _row_sums(width, 1, lambda j: [T.float32(incoming[j]) * T.float32(value[j])])
+                factor = x_factor * k_factor * hidden**-0.5
+                size = T.abs(product * factor)
+                slope = T.Select(size < clamp_value or size == 0.0, 0.0, gate * (1.0 - gate) * 0.5 * T.rsqrt(size))
+                x_pull, k_pull = (product * each * each * (1 / hidden) for each in (x_factor, k_factor))
+                dot_grad = sums[0] * slope * factor
+                for j in T.Parallel(width):
+                    a, b, gradient = T.float32(x[j]), T.float32(key[j]), T.float32(incoming[j])
+                    x_term, k_term = dot_grad * (weights[j] * b - x_pull * a), dot_grad * (weights[j] * a - k_pull * b)
+                    grad_x[token, stream, j] = T.Select(is_skipped, gradient, gradient + x_term)
+                    grad_k[token, stream, j] = T.Select(is_skipped, 0.0, k_term)
+                    totals[j] += T.Select(is_skipped, 0.0, dot_grad * a * b)
+                for j in T.Parallel(share):
+                    terms = [each * T.float32(part[j]) for each, part in zip(gates, shares, strict=True)]
+                    grad_v[token, stream * share + j] = T.Select(is_skipped, 0.0, sum_in_order(terms))
+            T.copy(totals, partial[team, stream, 0])
 
     return engram_gate_backward
 
@@ -251,11 +272,9 @@ def backward(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """`inputs` are the keys, the value, the weights and what the forward pass saved."""
     tokens, shape = _read_shape(hidden_states, mask)
-    threads = whole_row(shape.hidden, _PER_THREAD).threads
-    resident = max(1, min(ceil_div(_RESIDENT_THREADS, threads), _SHARED_BYTES // _total_bytes(shape)))
-    blocks = min(tokens, resident * config.get_num_sms())
+    teams = min(tokens, max(1, _resident_blocks(shape.hidden) * config.get_num_sms() // shape.streams))
     grad_x = hidden_states.new_empty(hidden_states.shape)
-    partial = hidden_states.new_empty((blocks, shape.streams, shape.hidden), dtype=torch.float32)
+    partial = hidden_states.new_empty((teams, shape.streams, shape.hidden), dtype=torch.float32)
     limit = check_number("clamp_value", clamp_value)
     _backward_kernel(shape)(hidden_states, grad_out, *inputs, mask, grad_x, *key_gradients, partial, limit)
     return grad_x, partial

@@ -75,7 +75,7 @@ def _load_iterate(matrix: Any, row_scale: Any, col_scale: Any, tiling: RowTiling
 
 def _read_matrix(matrix: torch.Tensor) -> tuple[int, int, RowTiling]:
     rows, width = check_tensor("matrix", matrix, (2,))
-    return rows, width, tile_rows(check_integer("matrix.shape[1]", width, 1, LONGEST_ROW), 16, run=4)
+    return rows, width, tile_rows(check_integer("matrix.shape[1]", width, 1, LONGEST_ROW), 32, run=4)
 
 
 @kernel_factory

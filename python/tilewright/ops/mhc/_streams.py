@@ -8,15 +8,14 @@ import tilewright.language as T
 from tilewright.ops._checks import FLOATS, by_token, check_integer, check_matrices, check_tensor
 from tilewright.ops._launch import kernel_factory
 from tilewright.ops._sums import sum_in_order
-from tilewright.ops._tiling import cut_row, load_part
+from tilewright.ops._tiling import cut_row, load_part, once
 
 MOST_STREAMS = 8
 THREADS = 128
-_SUMMING_THREADS = 256  # Where one block visits all of a token's parts.
 
 
 class Streams(NamedTuple):
-    count: int
+    count: int  # type: ignore[assignment]
     hidden: int
     dtype: torch.dtype
 
@@ -31,13 +30,8 @@ def read_streams(name: str, residual: torch.Tensor) -> tuple[tuple[int, ...], St
     return leading, Streams(check_integer(f"{name}.shape[-2]", count, 1, MOST_STREAMS), hidden, residual.dtype)
 
 
-@T.macro
-def _once(value: Any) -> Any:
-    return value
-
-
 def read_weights(table: Any, *row: Any) -> list[Any]:
-    return [_once(table[(*row, index)]) for index in range(table.shape[-1])]
+    return [once(table[(*row, index)]) for index in range(table.shape[-1])]
 
 
 def read_post_weights(post: Any, comb: Any, token: Any) -> list[list[Any]]:
@@ -144,7 +138,7 @@ def mhc_pre_apply_mix_fwd(x: torch.Tensor, mix: torch.Tensor, o: torch.Tensor) -
 def _apply_backward_kernel(streams: Streams, accumulates: bool) -> Any:
     tokens = T.dynamic("tokens")
     (Residual, Layer), Mix = streams.declare(tokens), T.Tensor((tokens, streams.count), T.float32)
-    parts, width, threads = cut_row(streams.hidden, _SUMMING_THREADS)
+    parts, width, threads = cut_row(streams.hidden, 4 * THREADS)
 
     @T.prim_func
     def mhc_pre_apply_mix_backward(x: Residual, o_grad: Layer, mix: Mix, x_grad: Residual, mix_grad: Mix) -> None:
@@ -244,7 +238,7 @@ def mhc_post_fwd(
 def _post_backward_kernel(streams: Streams) -> Any:
     tokens, count = T.dynamic("tokens"), streams.count
     (Residual, Layer), (Post, Comb) = streams.declare(tokens), _declare_post_mixes(tokens, count)
-    parts, width, threads = cut_row(streams.hidden, _SUMMING_THREADS)
+    parts, width, threads = cut_row(streams.hidden, THREADS)
 
     @T.prim_func
     def mhc_post_backward(

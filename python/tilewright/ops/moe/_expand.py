@@ -9,6 +9,7 @@ import tilewright.language as T
 from tilewright.ops._autograd import wants_gradient, with_dense_rows
 from tilewright.ops._checks import FLOATS, check_choice, check_integer, check_pair, check_tensor, require
 from tilewright.ops._launch import kernel_factory, strided
+from tilewright.ops._tiling import once
 from tilewright.ops.quant._scaling import QuantTensor, read_quantized, row_groups
 from tilewright.ops.utils import align, ceil_div
 
@@ -31,14 +32,17 @@ def _slot_count(token_topk_to_pos: torch.Tensor) -> int:
 def _expand_part(
     source: Any, target: Any, row: Any, left: Any, width: int, slot_to_pos: Any, pos_to_expert: Any
 ) -> None:
-    """`row` counts both as a token, which is copied, and as a position, which is cleared if it is padding."""
-    values = T.alloc_fragment((width,), source.dtype)
+    """`row` counts both as a token, which is copied, and as a stretch of positions, whose padding is cleared."""
+    values, slots = T.alloc_fragment((width,), source.dtype), slot_to_pos.shape[1]
+    positions = [row * slots + slot for slot in range(slots)]
+    experts = [once(pos_to_expert[position]) for position in positions]
     if row < source.shape[0]:
         T.copy(source[row, left], values)
-        for slot in T.unroll(slot_to_pos.shape[1]):
+        for slot in T.unroll(slots):
             T.copy(values, target[slot_to_pos[row, slot], left])
-    if pos_to_expert[row] < 0:
-        T.fill(target[row, left : left + width], 0)
+    for position, expert in zip(positions, experts, strict=True):
+        if expert < 0:
+            T.fill(target[position, left : left + width], 0)
 
 
 @kernel_factory
@@ -57,7 +61,7 @@ def _expand_kernel(
         out: T.Tensor((positions, hidden), T.dtype(dtype)),
         sf: T.StridedTensor((positions, scales), (1, pitch) if is_column_major else (scales, 1), T.dtype(scale_dtype)),
     ) -> None:
-        with T.Kernel(T.max(tokens, positions) * parts, threads=_THREADS) as block:
+        with T.Kernel(T.max(tokens, T.ceildiv(positions, slots)) * parts, threads=_THREADS) as block:
             row, part = block // parts, block % parts
             _expand_part(x, out, row, part * width, width, token_topk_to_pos, pos_to_expert)
             if scales and part == 0:
@@ -125,6 +129,7 @@ def _reduce_kernel(
         out: strided("out", (tokens, hidden), out_dtype),
     ) -> None:
         with T.Kernel(tokens * parts, threads=_THREADS) as block:
+            T.annotate_min_blocks_per_sm(8 if slots <= 8 else 1)  # Left to itself, ptxas spills to fit more.
             token, left = block // parts, block % parts * width
             rows = [T.alloc_fragment((width,), x.dtype) for _ in range(slots)]
             sums = T.alloc_fragment((width,), T.float32)

@@ -29,7 +29,7 @@ def _row_sums(tiling: RowTiling, term: Any) -> Any:
 @kernel_factory
 def _kernel(experts: int, count: int, is_balanced: bool) -> Any:
     tokens, sequences = T.dynamic("tokens, sequences")
-    tiling = tile_experts(experts, 8)
+    tiling = tile_experts(experts, 8, run=4)
     slots = tiling.alongside(count)
 
     @T.prim_func

@@ -8,7 +8,7 @@ from tilewright.ops._launch import kernel_factory, strided
 from tilewright.ops._random import random_bits
 from tilewright.ops._tiling import RowTiling, alloc_rows
 from tilewright.ops.moe._indices import SMALLEST_SUM, local_expert
-from tilewright.ops.moe._topk import TAKEN, group_keys, sort_key, take_best, tile_experts
+from tilewright.ops.moe._topk import TAKEN, group_keys, sort_key, take_best, take_best_of_many, tile_experts
 
 REPLICA_STRIDE = 23333  # Token t of rank r goes to replica (r + t * this) % count of its expert.
 _LINEAR_SOFTPLUS = 20.0  # From here on, softplus(x) is x in float32.
@@ -16,7 +16,7 @@ _LINEAR_SOFTPLUS = 20.0  # From here on, softplus(x) is x in float32.
 
 class Gate(NamedTuple):
     experts: int
-    count: int
+    count: int  # type: ignore[assignment]
     shared: int
     scoring: str
     groups: int  # Zero if every expert may be chosen.
@@ -126,7 +126,7 @@ def gate_kernel(gate: Gate) -> Any:
                 _drop_weak_groups(merits, tiling, gate)
             for i, j in T.Parallel(*tiling.shape):
                 keys[i, j] = T.Select(j < experts, sort_key(merits[i, j]), TAKEN)
-            chosen = take_best(keys, tiling, count, slots)
+            chosen = take_best_of_many(keys, tiling, count, slots)
 
             weights = alloc_rows(slots, T.float32)
             for i, slot in T.Parallel(*slots.shape):

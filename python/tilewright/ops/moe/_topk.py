@@ -1,5 +1,6 @@
 """Choosing the best few of each row, in the order of a stable descending sort."""
 
+import functools
 import math
 from typing import Any
 
@@ -8,17 +9,19 @@ import torch
 import tilewright.language as T
 from tilewright.ops._checks import FLOATS, check_choice, check_integer, check_tensor
 from tilewright.ops._launch import kernel_factory, strided
+from tilewright.ops._sums import sum_in_order
 from tilewright.ops._tiling import WARP, RowTiling, alloc_rows, tile_rows
 from tilewright.ops.utils import ceil_div
 
 MOST_EXPERTS = 1 << 13
 TAKEN = -(2**31)  # Below the key of every number.
 _HIGHEST = 2**31 - 1
+_GROUP = 8
 
 
-def tile_experts(experts: int, per_thread: int) -> RowTiling:
+def tile_experts(experts: int, per_thread: int, run: int = _GROUP) -> RowTiling:
     """A row stays within a warp for as long as it fits in the registers."""
-    return tile_rows(experts, min(64, max(per_thread, ceil_div(experts, WARP))), run=4)
+    return tile_rows(experts, min(64, max(per_thread, ceil_div(experts, WARP))), run)
 
 
 @T.macro
@@ -48,6 +51,47 @@ def take_best(keys: Any, tiling: RowTiling, count: int, slots: RowTiling) -> Any
 
 
 @T.macro
+def take_best_of_many(keys: Any, tiling: RowTiling, count: int, slots: RowTiling) -> Any:
+    """What `take_best` returns, with a fraction of the work: a round looks only at each group's top, and into one group.
+
+    Nothing is struck out. A group's next top is its largest key below this one, once its ties with this one are used up.
+    """
+    rows, groups = tiling.rows, tiling._replace(columns=tiling.columns // _GROUP, run=1)
+    members, chosen = T.alloc_shared(tiling.shape, T.int32), alloc_rows(slots, T.int32)
+    partial, tops = T.alloc_reducer(groups.shape, T.int32, op="max"), alloc_rows(groups, T.int32)
+    candidates = T.alloc_fragment(groups.shape, T.int32)
+    best, first, ties, column = (T.alloc_fragment((rows,), T.int32) for _ in range(4))
+    T.copy(keys, members)
+    T.reducer_init(partial)
+    for i, j in T.Parallel(*tiling.shape):
+        T.reducer_update(partial[i, j // _GROUP], keys[i, j])
+    T.finalize_reducer(partial, tops)
+    T.fill(chosen, -1)
+    T.clear(ties)
+    for place in T.serial(count):
+        T.reduce_max(tops, best, dim=1)
+        for i, group in T.Parallel(*groups.shape):
+            candidates[i, group] = T.Select(tops[i, group] == best[i], group, groups.columns - 1)
+        T.reduce_min(candidates, first, dim=1)
+        for i in T.Parallel(rows):
+            left, found = T.min(T.max(first[i], 0), groups.columns - 1) * _GROUP, T.alloc_local((_GROUP,), T.int32)
+            for member in T.vectorized(_GROUP):
+                found[member] = members[i, left + member]
+            # Differences wrap, so the keys below the best come after all others.
+            gaps = [T.uint32(found[member]) - T.uint32(best[i]) for member in range(_GROUP)]
+            below = best[i] + T.int32(functools.reduce(T.max, gaps, T.uint32(2**31) - T.uint32(best[i])))
+            equal = sum_in_order([T.Select(found[member] == best[i], 1 << member, 0) for member in range(_GROUP)])
+            unused = T.Select(ties[i] != 0, ties[i], equal)
+            column[i], ties[i] = left + 31 - T.clz(unused & -unused), unused & (unused - 1)
+            best[i] = T.Select(ties[i] != 0, best[i], below)
+        for i, group in T.Parallel(*groups.shape):
+            tops[i, group] = T.Select(group == first[i], best[i], tops[i, group])
+        for i, slot in T.Parallel(*slots.shape):
+            chosen[i, slot] = T.Select(slot == place, column[i], chosen[i, slot])
+    return chosen
+
+
+@T.macro
 def group_keys(score: Any, tiling: RowTiling, groups: int, size: int, summed: int) -> Any:
     """Keys for the sum of each group's best one or two. `score(row, group, member)` is an expert's."""
     keys = alloc_rows(tiling, T.int32)
@@ -66,7 +110,7 @@ def group_keys(score: Any, tiling: RowTiling, groups: int, size: int, summed: in
 @kernel_factory
 def _experts_kernel(experts: int, count: int, dtype: torch.dtype) -> Any:
     tokens = T.dynamic("tokens")
-    tiling = tile_experts(experts, 16)
+    tiling = tile_experts(experts, 32)
 
     @T.prim_func
     def topk_gate(scores: strided("scores", (tokens, experts), dtype), out: T.Tensor((tokens, count), T.int64)) -> None:
@@ -76,7 +120,7 @@ def _experts_kernel(experts: int, count: int, dtype: torch.dtype) -> Any:
             T.copy(scores[top, 0], values)
             for i, j in T.Parallel(*tiling.shape):
                 keys[i, j] = T.Select(j < experts, sort_key(values[i, j]), TAKEN)
-            T.copy(take_best(keys, tiling, count, tiling.alongside(count)), out[top, 0])
+            T.copy(take_best_of_many(keys, tiling, count, tiling.alongside(count)), out[top, 0])
 
     return topk_gate
 

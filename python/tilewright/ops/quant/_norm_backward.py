@@ -9,10 +9,22 @@ from tilewright.ops import config
 from tilewright.ops._checks import FLOATS, check_integer, check_number, check_tensor, require
 from tilewright.ops._launch import kernel_factory, strided
 from tilewright.ops._sums import sum_rows
-from tilewright.ops._tiling import LONGEST_ROW, RowTiling, alloc_rows, tile_rows
+from tilewright.ops._tiling import (
+    LONGEST_ROW,
+    SHARED_BYTES,
+    RowTiling,
+    alloc_rows,
+    count_stages,
+    load_staged,
+    tile_rows,
+)
 from tilewright.ops.utils import ceil_div
 
-_RESIDENT_THREADS = 1024  # On each processor, at 64 registers a thread.
+_RESIDENT_THREADS = 512  # On each processor.
+
+
+def _resident_blocks(tiling: RowTiling) -> int:
+    return max(1, _RESIDENT_THREADS // tiling.threads)
 
 
 @kernel_factory
@@ -21,6 +33,8 @@ def _kernel(
 ) -> Any:
     tokens, sums = T.dynamic("tokens, sums")
     has_weight = sum_dtype is not None
+    step_bytes = (2 + adds) * tiling.rows * tiling.columns * dtype.itemsize
+    stages = count_stages(step_bytes, SHARED_BYTES // _resident_blocks(tiling)) if has_weight else 0
 
     @T.prim_func
     def norm_backward(
@@ -36,27 +50,33 @@ def _kernel(
         blocks: T.int32,
     ) -> None:
         with T.Kernel(blocks, threads=tiling.threads) as block:
+            T.annotate_min_blocks_per_sm(_resident_blocks(tiling))
             inputs = alloc_rows(tiling, x.dtype)
             incoming, addends = T.alloc_fragment(tiling.shape, x.dtype), T.alloc_fragment(tiling.shape, x.dtype)
             normalized, weighted, products, totals = (T.alloc_fragment(tiling.shape, T.float32) for _ in range(4))
-            factors, means = T.alloc_fragment((tiling.rows,), T.float32), T.alloc_fragment((tiling.rows,), T.float32)
+            factors, next_factors, means = (T.alloc_fragment((tiling.rows,), T.float32) for _ in range(3))
+            T.copy(rstd[block * tiling.rows], next_factors)
             T.clear(totals)
-            for tile in T.serial(block, T.ceildiv(tokens, tiling.rows), blocks):
-                top = tile * tiling.rows
-                T.copy(x[top, 0], inputs)
-                T.copy(out_grad[top, 0], incoming)
-                T.copy(rstd[top], factors)
+            if has_weight:
+                gains = T.alloc_fragment((tiling.columns,), x.dtype)
+                T.copy(weight[0], gains)
+            for step in T.Pipelined(T.ceildiv(T.ceildiv(tokens, tiling.rows) - block, blocks), num_stages=stages):
+                top = (block + step * blocks) * tiling.rows
+                T.copy(next_factors, factors)
+                T.copy(rstd[top + blocks * tiling.rows], next_factors)
+                load_staged(x, (top, 0), inputs, stages)
+                load_staged(out_grad, (top, 0), incoming, stages)
                 if adds:
-                    T.copy(residual_out_grad[top, 0], addends)
+                    load_staged(residual_out_grad, (top, 0), addends, stages)
                 for i, j in T.Parallel(*tiling.shape):
                     gradient = T.float32(incoming[i, j]) * out_scale
                     normalized[i, j] = T.float32(inputs[i, j]) * factors[i]
-                    weighted[i, j] = gradient * T.float32(weight[j]) if has_weight else gradient
+                    weighted[i, j] = gradient * T.float32(gains[j]) if has_weight else gradient
                     products[i, j] = normalized[i, j] * weighted[i, j]
                     totals[i, j] += normalized[i, j] * gradient
                 T.reduce_sum(products, means, dim=1)
                 for i in T.Parallel(tiling.rows):
-                    means[i] = means[i] / hidden
+                    means[i] *= 1 / hidden
                 for i, j in T.Parallel(*tiling.shape):
                     result = (weighted[i, j] - normalized[i, j] * means[i]) * factors[i]
                     x_grad[top + i, j] = result + T.float32(addends[i, j]) if adds else result
@@ -90,7 +110,7 @@ def norm_backward(
         check_tensor("weight_grad", weight_grad, dtypes=FLOATS)
     partial = sum_dtype = None
     if weight is not None:
-        blocks = min(blocks, config.get_num_sms() * (_RESIDENT_THREADS // tiling.threads))
+        blocks = min(blocks, config.get_num_sms() * _resident_blocks(tiling))
         partial = x.new_empty((blocks * tiling.rows, hidden), dtype=torch.float32)
         weight_grad = x.new_empty((hidden,)) if weight_grad is None else weight_grad
         sum_dtype = weight_grad.dtype

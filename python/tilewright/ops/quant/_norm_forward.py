@@ -88,7 +88,7 @@ def _kernel(variant: _Variant, scaling: Scaling) -> Any:
             if variant.has_rstd:
                 T.copy(factors, rstd[(*batch, top)])
             if scaling is not UNUSED:
-                scales = store_quantized(rows, out_data, out_sf, scaling, floor, top, 0, batch)
+                scales = store_quantized(rows, out_data, out_sf, scaling, floor, top, 0, batch, is_shared=True)
             if variant.mega_block:
                 for i, j in T.Parallel(*scales.shape):
                     if top + i < tokens:

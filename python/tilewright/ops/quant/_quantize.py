@@ -9,7 +9,7 @@ import tilewright.language as T
 from tilewright.ops._checks import FLOATS, check_tensor, require
 from tilewright.ops._launch import kernel_factory, strided
 from tilewright.ops._random import round_stochastically
-from tilewright.ops._tiling import Tiling, square_layout, tile_matrix
+from tilewright.ops._tiling import Tiling, alloc_tile, square_layout, tile_matrix
 from tilewright.ops.quant._scaling import UNUSED, Quantized, QuantTensor, Scaling, check_block, read_quantized
 from tilewright.ops.quant._tile_scales import choose_scales, scale_at, store_scales, store_tile
 
@@ -23,9 +23,16 @@ class Task(enum.IntEnum):
     ROUND_TRIP = enum.auto()
 
 
+def _tile_for(hidden: int, scaling: Scaling) -> Tiling:
+    if scaling.block[0] > 1:
+        return tile_matrix(hidden, scaling.block, 8192)
+    run = 16 if scaling.fmt == "e4m3" else 32  # Either way, 16 bytes of codes.
+    return tile_matrix(hidden, scaling.block, 128 * run, run=run)
+
+
 def tile_for_transposing(hidden: int, scaling: Scaling) -> Tiling:
     down = scaling.block[0]
-    return tile_matrix(hidden, (max(128 // down, 1) * down, 64))
+    return tile_matrix(hidden, (max(128 // down, 1) * down, 64), 4096)
 
 
 @T.macro
@@ -42,7 +49,7 @@ def _kernel(hidden: int, dtype: torch.dtype, source: Scaling, scaling: Scaling, 
     rows = T.dynamic("rows") if gathers else tokens
     is_requantized, is_transposed = source is not UNUSED, task == Task.TRANSPOSED_CAST
     down, across = scaling.block
-    tiling = tile_for_transposing(hidden, scaling) if is_transposed else tile_matrix(hidden, scaling.block)
+    tiling = tile_for_transposing(hidden, scaling) if is_transposed else _tile_for(hidden, scaling)
 
     @T.prim_func
     def quantize(
@@ -55,7 +62,7 @@ def _kernel(hidden: int, dtype: torch.dtype, source: Scaling, scaling: Scaling, 
     ) -> None:
         with T.Kernel(tiling.blocks(rows), threads=tiling.threads) as block:
             top, left = tiling.corner(block)
-            tile = alloc_for_transposing(tiling.shape) if is_transposed else T.alloc_fragment(tiling.shape, T.float32)
+            tile = alloc_for_transposing(tiling.shape) if is_transposed else alloc_tile(tiling, T.float32)
             codes = T.alloc_fragment(tiling.shape, x.dtype)
             if gathers:
                 T.annotate_safe_value({pos_to_token: -1})
@@ -74,7 +81,7 @@ def _kernel(hidden: int, dtype: torch.dtype, source: Scaling, scaling: Scaling, 
                 for i, j in T.Parallel(*factors.shape):
                     factors[i, j] = 1.0 / scale_at(sf, scaling, top + i * down, left + j * across)
             else:
-                scales, factors = choose_scales(tile, scaling, floor)
+                scales, factors = choose_scales(tile, scaling, floor, across == 1)
             if task not in (Task.GIVEN_SCALES, Task.ROUND_TRIP):
                 store_scales(scales, sf, scaling, top, left)
 

@@ -42,7 +42,7 @@ def _kernel(
     dtype, gradient_dtype, out_dtype = map(T.dtype, dtypes)
     is_quantized = scaling is not UNUSED
     # Tiles must not overhang, or the gate's gradient would be stored over that of `up`.
-    tiling = tile_matrix(hidden, scaling.block, 2048, may_overhang=False)
+    tiling = tile_matrix(hidden, scaling.block, 1024, may_overhang=False)
     # A weight's gradient is a sum along its row, so one block then visits the whole row.
     visits = tiling.across if options.is_weighted else 1
     Weights = declare_weights(options, tokens)

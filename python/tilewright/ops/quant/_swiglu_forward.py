@@ -9,7 +9,7 @@ import tilewright.language as T
 from tilewright.ops._autograd import wants_gradient, with_dense_rows
 from tilewright.ops._checks import FLOATS, check_choice, check_number, check_tensor, check_together, require
 from tilewright.ops._launch import kernel_factory, strided
-from tilewright.ops._tiling import tile_matrix
+from tilewright.ops._tiling import alloc_tile, tile_matrix
 from tilewright.ops._versions import also_takes, has_weights_by_token
 from tilewright.ops.quant._cast_back import PLAIN_FORMATS
 from tilewright.ops.quant._quantize import alloc_for_transposing, tile_for_transposing
@@ -51,7 +51,8 @@ def _kernel(
     hidden: int, dtype: torch.dtype, out_dtype: torch.dtype, scaling: Scaling, options: Options, counts: int
 ) -> Any:
     tokens = T.dynamic("tokens")
-    tiling = tile_matrix(hidden, scaling.block, 4096 if counts else 2048)
+    run = 8 if scaling is UNUSED else 16
+    tiling = tile_matrix(hidden, scaling.block, 4096 if counts else 128 * run, run=run)
 
     @T.prim_func
     def swiglu_forward(
@@ -71,7 +72,7 @@ def _kernel(
             # The gaps between experts are computed like any row: finding them would take longer.
             if not options.experts or top < psum_num_tokens_per_expert[options.experts - 1]:
                 gate, up = load_halves(x, tiling.shape, top, left)
-                tile = T.alloc_fragment(tiling.shape, T.float32)
+                tile = alloc_tile(tiling, T.float32)
                 for i, j in T.Parallel(*tiling.shape):
                     value = activate(gate[i, j], up[i, j], clamp_value if options.is_clamped else None)
                     if options.is_weighted:
@@ -221,7 +222,7 @@ def _per_channel_kernel(hidden: int, dtype: torch.dtype, scaling: Scaling, is_cl
             gate, up = load_halves(x, tiling.shape, top, left)
             for i, j in T.Parallel(*tiling.shape):
                 tile[i, j] = T.cast(activate(gate[i, j], up[i, j], swiglu_clamp_value if is_clamped else None), x.dtype)
-            store_quantized(tile, out, sf, scaling, floor, top, left, is_transposed=transposes)
+            store_quantized(tile, out, sf, scaling, floor, top, left, is_transposed=transposes, is_shared=True)
 
     return swiglu_per_channel
 

@@ -58,11 +58,16 @@ def block_maxima(tile: Any, block: tuple[int, int]) -> Any:
 
 
 @T.macro
-def choose_scales(tile: Any, scaling: Scaling, floor: Any) -> tuple[Any, Any]:
-    """For each block of a fragment, its scale and the factor that brings its values into the format's range."""
-    maxima = block_maxima(tile, scaling.block)
-    scales = T.alloc_fragment(maxima.shape, T.float32)
-    factors = T.alloc_fragment(maxima.shape, T.float32)
+def choose_scales(tile: Any, scaling: Scaling, floor: Any, is_shared: bool = False) -> tuple[Any, Any]:
+    """For each block of a fragment, its scale and the factor that brings its values into the format's range.
+
+    A thread that has parts of many blocks would spend more on their divisions than on its values. With `is_shared`,
+    one thread does those of each block, and the others read the result.
+    """
+    found = block_maxima(tile, scaling.block)
+    allocate = T.alloc_shared if is_shared and not scaling.is_rounded else T.alloc_fragment
+    maxima, scales, factors = (allocate(found.shape, T.float32) for _ in range(3))
+    T.copy(found, maxima)
     for i, j in T.Parallel(*maxima.shape):
         peak = T.max(maxima[i, j], floor)
         if scaling.is_rounded:
@@ -103,9 +108,10 @@ def store_quantized(
     left: Any,
     batch: tuple[Any, ...] = (),
     is_transposed: bool = False,
+    is_shared: bool = False,
 ) -> Any:
     """Quantise a fragment into its place in a pair of tensors. Returns its scales."""
-    scales, factors = choose_scales(tile, scaling, floor)
+    scales, factors = choose_scales(tile, scaling, floor, is_shared)
     codes = T.alloc_fragment(tile.shape, out.dtype)
     for i, j in T.Parallel(*tile.shape):
         codes[i, j] = tile[i, j] * factors[i // scaling.block[0], j // scaling.block[1]]

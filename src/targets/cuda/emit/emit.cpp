@@ -55,11 +55,11 @@ class KernelEmitter {
     body_.print(kernel_.body);
     signature.tensor_maps = body_.tensor_maps();
     signature.is_cooperative = has(kernel_, ir::ops::sync_grid);
-    signature.is_dependent = target_.architecture >= 90 && has(kernel_, ir::ops::launch_wait);
+    signature.is_dependent = waits_at_entry() || (target_.architecture >= 90 && has(kernel_, ir::ops::launch_wait));
     const std::string place = describe(kernel_.span);
     append(source,
-           format("\n{}extern \"C\" __global__ void {}\n{}({}) {{\n{}{}\n", place.empty() ? "" : "// " + place + "\n",
-                  launch_attributes(), signature.name, parameter_list(signature), index_declarations(),
+           format("\n{}extern \"C\" __global__ void {}\n{}({}) {{\n{}{}{}\n", place.empty() ? "" : "// " + place + "\n",
+                  launch_attributes(), signature.name, parameter_list(signature), entry_wait(), index_declarations(),
                   buffer_declarations()),
            kernel_.span);
     source.text += body_.text();
@@ -68,6 +68,18 @@ class KernelEmitter {
   }
 
  private:
+  bool waits_at_entry() const { return target_.architecture >= 90 && kernel_.attributes.flag("waits_at_entry"); }
+
+  // A load through `__restrict__` may be moved above any wait, but not above a branch that could skip it, since it
+  // might fault. The clock never gets this far, and no compiler knows that.
+  std::string entry_wait() const {
+    if (!waits_at_entry()) return "";
+    return "  long long tw_clock;  // Waits for the kernel before, and keeps every load behind that.\n"
+           "  asm volatile(\"griddepcontrol.wait; griddepcontrol.launch_dependents; mov.u64 %0, %clock64;\"\n"
+           "               : \"=l\"(tw_clock) : : \"memory\");\n"
+           "  if (tw_clock == -1) __trap();\n";
+  }
+
   void name_everything() {
     const auto name = [&](const auto& thing) { values_.names[thing->id] = names_.claim(thing->name); };
     for (const ir::Parameter& parameter : program_.parameters)
