@@ -52,9 +52,9 @@ def take_best(keys: Any, tiling: RowTiling, count: int, slots: RowTiling) -> Any
 
 @T.macro
 def take_best_of_many(keys: Any, tiling: RowTiling, count: int, slots: RowTiling) -> Any:
-    """What `take_best` returns, with a fraction of the work: a round looks only at each group's top, and into one group.
+    """What `take_best` returns, with less work: a round looks only at each group's top, and into one group.
 
-    Nothing is struck out. A group's next top is its largest key below this one, once its ties with this one are used up.
+    Nothing is struck out. A group's next top is its largest key below this one, once its ties are used up.
     """
     rows, groups = tiling.rows, tiling._replace(columns=tiling.columns // _GROUP, run=1)
     members, chosen = T.alloc_shared(tiling.shape, T.int32), alloc_rows(slots, T.int32)
