@@ -7,7 +7,7 @@ from typing import Any
 
 from tilewright.language._buffers import Buffer, buffer_of
 from tilewright.language._context import current_trace, fail, program
-from tilewright.language._layouts import IndexFunction, Layout
+from tilewright.language._layouts import Fragment, IndexFunction, Layout
 from tilewright.language._values import Value, node
 
 __all__ = [
@@ -33,6 +33,8 @@ def annotate_layout(layout_map: Mapping[Buffer, Layout | IndexFunction]) -> None
         buffer = buffer_of(tile)
         if not callable(layout):
             fail(f"the layout of `{buffer.name}` is of type {type(layout).__name__}", "use T.Fragment or T.Layout")
+        if isinstance(layout, Fragment) and buffer.scope() == "local":
+            continue  # Each thread has all of its own array, so there is nothing to deal out.
         stated = layout if isinstance(layout, Layout) else Layout(buffer.shape, layout)
         program().annotate_layout(buffer._handle, stated._handle)
 
