@@ -114,3 +114,20 @@ def test_source_is_the_same_each_time_and_keeps_the_users_names():
 @pytest.mark.parametrize("path", sorted(Path(matmul.__file__).parent.glob("*.py")), ids=lambda path: path.stem)
 def test_example_checks_its_own_result(path):
     subprocess.run([sys.executable, path], check=True, timeout=120)
+
+
+@needs_nvrtc
+def test_a_header_named_in_the_flags_is_pasted(tmp_path):
+    header = tmp_path / "helper.h"
+    header.write_text(
+        "#include <tl_templates/cuda/common.h>\n"
+        'TL_DEVICE float squash(float x) { asm("tanh.approx.f32 %0, %0;" : "+f"(x)); return x; }'
+    )
+
+    @T.prim_func
+    def main(x: T.Tensor((1,))):
+        with T.Kernel(1, threads=1):
+            x[0] = T.call_extern("float32", "squash", x[0])
+
+    flags = ["-include", "tl_templates/cuda/gemm.h", "-O3", "-include", str(header)]
+    assert "tanh.approx.f32" in tilewright.compile(main, target="sm_90a", compile_flags=flags).get_ptx()

@@ -180,3 +180,19 @@ def test_offset_of_a_pointer_carries_into_outer_axes(run):
         y[0, t] = tile[t // 8, t % 8]
 
     assert_rows(results(body, run), LANES[::-1])
+
+
+def test_a_tile_may_be_empty_while_nothing_uses_it():
+    def unused(x, y, t):
+        spare = T.alloc_shared((0, 4), T.int32)
+        own = T.alloc_local((1,), T.int32)
+        T.annotate_layout({own: T.Fragment((1,), forward_thread_fn=lambda i: i)})
+        own[0] = x[t]
+        y[0, t] = own[0]
+
+    assert_rows(results(unused), LANES)
+
+    @refused("a tile cannot be empty")
+    def used(x, y, t):
+        tile = T.alloc_shared((0,), T.int32)  # here
+        T.clear(tile)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NoReturn
 
 from tilewright._core import CompileError, Space
 from tilewright.language._buffers import Buffer, Ref, space_named
@@ -17,6 +17,16 @@ __all__ = [
 ]  # fmt: skip
 
 
+class _EmptyTile(Buffer):
+    """Programs give a tile no elements where an option leaves it unused, so only a use of it is refused."""
+
+    def __init__(self, error: CompileError) -> None:
+        self._error = error
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(name) if name.startswith("__") else self._error
+
+
 def alloc_buffer(shape: Shape, dtype: object = "float32", scope: str = "global") -> Buffer:
     """Memory of any scope: "global", "shared", "local.fragment" or "local"."""
     element, space, extents = element_dtype(dtype), space_named(scope), extents_of(shape)
@@ -25,6 +35,8 @@ def alloc_buffer(shape: Shape, dtype: object = "float32", scope: str = "global")
     try:
         return Buffer(program().allocate(space, element._type, extents), element)
     except CompileError as error:
+        if any(extent.value == 0 for extent in extents):
+            return _EmptyTile(error)
         symbols = [symbol for extent in extents for symbol in extent.variables()]
         raise NeedsSizes(error, symbols) if symbols and space is Space.SHARED else error from None
 

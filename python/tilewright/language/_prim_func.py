@@ -7,6 +7,7 @@ from typing import NamedTuple, NoReturn
 
 from tilewright import _core
 from tilewright.language._buffers import Buffer
+from tilewright.language._context import fail
 from tilewright.language._values import Var
 
 __all__ = ["PrimFunc"]
@@ -31,6 +32,10 @@ class PrimFunc:
         self.params = list(self._parameters)
         self.buffer_map = {variable: tensor for variable, tensor in self._parameters.items() if tensor is not None}
         self.attrs = {"global_symbol": program.name, **(attrs or {})}
+
+    @property
+    def body(self) -> NoReturn:
+        fail("the body of a program is TVM's IR, which Tilewright does not have", "print the program to read it")
 
     def with_attr(self, key: str, value: object) -> PrimFunc:
         return PrimFunc(self._program, {**self.attrs, key: value}, self._parameters)

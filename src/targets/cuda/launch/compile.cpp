@@ -12,8 +12,22 @@ namespace tilewright::cuda {
 namespace {
 
 // Pasted source includes these out of habit. NVRTC has none of them, and what they declare is there already.
-constexpr std::array empty_headers{"assert.h", "cassert", "cmath",    "cstddef",  "cstdint",  "cstdio", "cstdlib",
-                                   "cuda.h",   "math.h",  "stddef.h", "stdint.h", "stdlib.h", "stdio.h"};
+constexpr std::array empty_headers{"assert.h",
+                                   "cassert",
+                                   "cmath",
+                                   "cstddef",
+                                   "cstdint",
+                                   "cstdio",
+                                   "cstdlib",
+                                   "cuda.h",
+                                   "math.h",
+                                   "stddef.h",
+                                   "stdint.h",
+                                   "stdlib.h",
+                                   "stdio.h",
+                                   "cuda_runtime.h",
+                                   "tl_templates/cuda/common.h",
+                                   "tl_templates/cuda/cuda_fp8.h"};
 
 // nvcc's flags that NVRTC lacks or that we set ourselves. None of them changes a result.
 constexpr auto ignored_flags =
