@@ -388,3 +388,19 @@ def test_without_implicit_barriers_branches_meet_at_one_barrier(run):
     y = np.zeros(256, np.int32)
     run(tilewright.compile(main, pass_configs={"tl.disable_thread_storage_sync": True}), y)
     same(y, np.arange(256)[::-1])
+
+
+def test_local_array_may_be_far_larger_than_the_registers(run):
+    size = 20_000
+
+    @T.prim_func
+    def main(X: T.Tensor((size,)), Y: T.Tensor((size,))):
+        with T.Kernel(1, threads=1):
+            held = T.alloc_local((size,), "float32")
+            T.copy(X, held)
+            for i in T.serial(size):
+                Y[i] = held[size - 1 - i]
+
+    x, y = whole(size), filled(size)
+    run(main, x, y)
+    same(y, x[::-1])

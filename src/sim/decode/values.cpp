@@ -18,7 +18,7 @@ using ir::ExprKind;
 using Preset = Code::Preset;
 
 constexpr int64_t shared_limit = int64_t{1} << 26;
-constexpr int64_t local_limit = int64_t{1} << 16;
+constexpr int64_t local_limit = int64_t{512} * 1024;  // As on the GPU.
 
 bool is_narrow_float(ir::Type type) { return type.is_float() && type.scalar_bits() < 32; }
 
