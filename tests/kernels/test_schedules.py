@@ -203,3 +203,9 @@ def test_atomic_sum_of_a_tile_goes_by_tma(through_shared):
     code = lowered(split_product("float32", through_shared))
     assert "cuda.tma_store" in code
     assert "atomic" not in code
+
+
+def test_a_tile_of_a_dynamic_grid_is_located_once():
+    text = lowered(biased_product())
+    assert text.count("// band_height") == 2  # By the producer, and by the other warps.
+    assert "block_y" not in text

@@ -30,7 +30,12 @@ std::optional<ir::Region> swept_box(const ir::Region& element, const ir::Op& loo
   ir::Region box{element.buffer, {}, Indices(element.starts.size(), 1)};
   size_t next = 0;
   for (size_t axis = 0; axis < element.starts.size(); ++axis) {
-    ir::Expr start = facts.simplify(facts.expand(element.starts[axis]));
+    ir::Expr start = element.starts[axis];
+    // Only the loop's own names are spelled out. Those from outside may stand for costly divisions.
+    for (auto let = loop.body().rbegin() + 1; let != loop.body().rend(); ++let) {
+      if (!let->operands[0]->reads_memory) start = ir::substitute(start, {{let->results[0], let->operands[0]}});
+    }
+    start = facts.simplify(start);
     if (next < loop.results.size() && ir::uses(start, loop.results[next])) {
       start = facts.simplify(start - loop.results[next]);
       box.extents[axis] = loop.operands[next++];

@@ -116,6 +116,11 @@ void make_persistent(ir::Kernel& kernel, const ir::Program& program, Plan& plan)
     define_index(indices[axis], tile / below % extents[axis], extents[axis], body, span);
     below = below * extents[axis];
   }
+  for (ir::Op& op : kernel.body) {
+    // order_blocks joins the first two indices again. With run-time extents, the simplifier cannot see that.
+    if (!op.attributes.flag("is_block_rank")) continue;
+    op.operands[0] = ir::is_constant(extents[2], 1) ? tile : tile % (extents[0] * extents[1]);
+  }
   ir::append(body, std::move(kernel.body));
   kernel.body = only(
       ir::make_loop(turn, (total - kernel.block_index[0] + workers - 1) / workers, std::move(body), "serial", span));

@@ -63,6 +63,7 @@ ir::Block walk_in_bands(ir::Kernel& kernel, int64_t band, size_t banded_axis) {
   };
   const ir::Expr rank =
       name("block_rank", kernel.block_index[1] * ir::cast(ir::Scalar::int32, kernel.grid[0]) + kernel.block_index[0]);
+  prologue.back().attributes.set("is_block_rank", 1);
   const ir::Expr first = name("band_start", rank / (length * band) * band);
   const ir::Expr within = name("within_band", rank % (length * band));
   const ir::Expr height = name("band_height", ir::maximum(ir::minimum(breadth - first, band), 1));
