@@ -280,8 +280,8 @@ def all_cases(shrink: int = 1) -> Iterator[Case]:
     wide, narrow = (*sizes(4, 32, 4096), 128), (*sizes(4, 32, 4096), 64)
     for causal in False, True:
         yield _attention(wide, causal, (128, 128, 2, 256), (192, 128, 2, 384))
-    yield _attention(narrow, False, (192, 128, 2, 384), (64, 128, 2, 128), (128, 128, 2, 256))
-    yield _attention(narrow, True, (128, 128, 2, 256), (64, 128, 2, 128), (192, 128, 2, 384))
+    yield _attention(narrow, False, (192, 128, 2, 384))
+    yield _attention(narrow, True, (128, 128, 2, 256), (192, 128, 2, 384))
     for causal in False, True:
         yield _attention_backward(wide, causal, (64, 128, 2, 256), (64, 128, 3, 256))
         yield _attention_backward(narrow, causal, (128, 128, 2, 256), (64, 128, 3, 256), (64, 64, 2, 128))

@@ -101,7 +101,7 @@ class Session:
                 (case.name, label("tilewright", setting, is_dynamic)): pool.submit(build, case, setting, is_dynamic)
                 for case in cases
                 for setting in self.settings(case)
-                for is_dynamic in ([False, True] if case.dynamic and setting is case.settings[0] else [False])
+                for is_dynamic in ([False, True] if case.dynamic else [False])
             }
 
     def peers(self, case: Case) -> Iterator[tuple[str, Callable[[], Function]]]:
