@@ -67,7 +67,7 @@ CompiledProgram::CompiledProgram(ir::Program program, const Target& target, cons
   if (ascend_) {
     executable({Engine::ascend_simulator});
   } else if (target_.is_cuda) {
-    lowered();
+    recipe();
   } else if (cpu::needs_simulator(program_)) {
     executable({Engine::cpu});
   } else {
@@ -77,25 +77,28 @@ CompiledProgram::CompiledProgram(ir::Program program, const Target& target, cons
 
 std::string CompiledProgram::source() {
   if (ascend_) return to_string(*ascend_);
-  if (target_.is_cuda) return cuda::emit(lowered(), architecture_).text;
+  if (target_.is_cuda) return recipe().source.text;
   if (const std::optional<std::string> reason = cpu::needs_simulator(program_)) {
     return format("# On the CPU this program runs on the simulator: {}\n{}", *reason, program_);
   }
   return cpu::emit_source(program_);
 }
 
-const ir::Program& CompiledProgram::lowered() {
+cuda::Variants& CompiledProgram::variants() {
   if (ascend_)
     throw ir::CompileError(program_.span, "`{}` is an Ascend program, so it has no CUDA form", program_.name);
-  return variants_->lowered(architecture_, cuda::Variant::aligned);
+  return *variants_;
 }
 
+const ir::Program& CompiledProgram::lowered() { return variants().lowered(architecture_, cuda::Variant::aligned); }
+const cuda::Recipe& CompiledProgram::recipe() { return variants().recipe(architecture_, cuda::Variant::aligned); }
+
 std::string CompiledProgram::ptx() {
-  return cuda::compile_ptx(cuda::emit(lowered(), architecture_), lowered().options, architecture_);
+  return cuda::compile_ptx(recipe().source, recipe().outline.options, architecture_);
 }
 
 cuda::Binary CompiledProgram::binary() {
-  return cuda::compile_binary(cuda::emit(lowered(), architecture_), lowered().options, architecture_);
+  return cuda::compile_binary(recipe().source, recipe().outline.options, architecture_);
 }
 
 void CompiledProgram::compile_checked_forms() {
@@ -103,8 +106,8 @@ void CompiledProgram::compile_checked_forms() {
   for (const auto& [choice, executable] : executables_) {
     if (choice.engine != Engine::checker || !executable) continue;
     const cuda::Target architecture{choice.architecture};
-    const ir::Program& form = variants_->lowered(architecture, choice.variant);
-    cuda::compile_binary(cuda::emit(form, architecture), form.options, architecture);
+    const cuda::Recipe& form = variants_->recipe(architecture, choice.variant);
+    cuda::compile_binary(form.source, form.outline.options, architecture);
   }
 }
 

@@ -59,6 +59,8 @@ class CompiledProgram {
     auto operator<=>(const Choice&) const = default;
   };
 
+  cuda::Variants& variants();
+  const cuda::Recipe& recipe();
   runtime::Executable& executable(const Choice& choice);
   std::unique_ptr<runtime::Executable> build(const Choice& choice);
 

@@ -41,4 +41,6 @@ void run_passes(ir::Kernel& kernel, const ir::Program& program, const std::vecto
   }
 }
 
+bool is_watched() { return is_switched_on("TILEWRIGHT_DUMP_IR") || is_switched_on("TILEWRIGHT_VERIFY"); }
+
 }  // namespace tilewright::passes

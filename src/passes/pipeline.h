@@ -23,4 +23,6 @@ using Observer = std::function<void(std::string_view pass, const ir::Kernel& ker
 void run_passes(ir::Kernel& kernel, const ir::Program& program, const std::vector<Pass>& passes,
                 const Observer& observer = {});
 
+bool is_watched();  // By either of those variables, so a stored result will not do.
+
 }  // namespace tilewright::passes

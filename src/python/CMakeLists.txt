@@ -7,6 +7,8 @@ nanobind_add_module(_core STABLE_ABI NB_SUPPRESS_WARNINGS NOMINSIZE ${binding_so
 target_link_libraries(_core PRIVATE tilewright_core)
 # Hidden visibility does not cover the standard library's templates, which could bind to another module's copies.
 target_link_options(_core PRIVATE "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map")
+# The disk cache tells builds apart by this.
+target_link_options(_core PRIVATE "LINKER:--build-id")
 
 if(SKBUILD)
   install(TARGETS _core LIBRARY DESTINATION tilewright COMPONENT python)

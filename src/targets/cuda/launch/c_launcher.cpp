@@ -223,7 +223,7 @@ std::string c_variant(Variants& variants, const Target& target, Variant variant)
   std::string suits = "tw_can_address(kernels)";
   for (const ir::Expr& requirement : program.requirements)
     suits += " && " + runtime::c_expression(requirement, program);
-  const std::span<const int64_t> alignments = variants.alignments(target, variant);
+  const std::span<const int64_t> alignments = variants.recipe(target, variant).alignments;
   for (size_t slot = 0; slot < alignments.size(); ++slot) {
     if (alignments[slot] == 1) continue;
     suits += format(" && tw_slots[{}] % {} == 0", slot, alignments[slot]);

@@ -161,10 +161,10 @@ class LoadedKernel {
 // One lowered program on one device.
 class Plan {
  public:
-  Plan(const ir::Program& lowered, const Target& target, int device)
-      : program_(lowered), target_(target), device_(device) {
-    for (const ir::Kernel& kernel : lowered.kernels) {
-      grids_.push_back({{{kernel.grid[0], lowered}, {kernel.grid[1], lowered}, {kernel.grid[2], lowered}}});
+  Plan(Variants& variants, const Target& target, Variant variant, int device)
+      : variants_(variants), target_(target), variant_(variant), device_(device) {
+    for (const ir::Kernel& kernel : program_.kernels) {
+      grids_.push_back({{{kernel.grid[0], program_}, {kernel.grid[1], program_}, {kernel.grid[2], program_}}});
     }
   }
 
@@ -216,20 +216,28 @@ class Plan {
                               most_blocks_across)
           .hint("put the longest axis first");
     }
-    const Source source = emit(program_, target_, form);
-    const Binary binary = compile_binary(source, program_.options, device_at(device_).target);
+    if (form == GridForm::plain) return load(program_, variants_.recipe(target_, variant_).source, form);
+    const ir::Program& lowered = variants_.lowered(target_, variant_);
+    return load(lowered, emit(lowered, target_, form), form);
+  }
+
+  std::unique_ptr<std::vector<LoadedKernel>> load(const ir::Program& program, const Source& source,
+                                                  GridForm form) const {
+    const Binary binary = compile_binary(source, program.options, device_at(device_).target);
     const RelaxedCapture relaxed;
     abi::Handle module = load_module(device_, binary.cubin);
     auto kernels = std::make_unique<std::vector<LoadedKernel>>();
-    for (size_t kernel = 0; kernel < program_.kernels.size(); ++kernel) {
-      kernels->emplace_back(module, source.kernels[kernel], program_.kernels[kernel], program_, form);
+    for (size_t kernel = 0; kernel < program.kernels.size(); ++kernel) {
+      kernels->emplace_back(module, source.kernels[kernel], program.kernels[kernel], program, form);
     }
     return kernels;
   }
 
-  const ir::Program& program_;
+  Variants& variants_;
   Target target_;
+  Variant variant_;
   int device_;
+  const ir::Program& program_ = variants_.recipe(target_, variant_).outline;
   int processors_ = device_at(device_).processors;
   std::vector<std::array<runtime::HostExpression, 3>> grids_;
   std::array<Lazy<std::vector<LoadedKernel>>, 2> loaded_;  // By grid form.
@@ -245,7 +253,7 @@ class CudaExecutable final : public runtime::Executable {
     const Variant variant = variants_->choose(target, call.slots);
     auto& plans = plans_.get([] { return std::make_unique<Plans>(devices().size()); });
     plans[call.device][static_cast<size_t>(variant)]
-        .get([&] { return std::make_unique<Plan>(variants_->lowered(target, variant), target, call.device); })
+        .get([&] { return std::make_unique<Plan>(*variants_, target, variant, call.device); })
         .launch(call);
   }
 

@@ -4,33 +4,23 @@
 #include <map>
 #include <mutex>
 
-#include "ir/traverse.h"
 #include "targets/cuda/launch/tensor_map.h"
-#include "targets/cuda/ops.h"
 
 namespace tilewright::cuda {
 namespace {
 
-constexpr int64_t widest_access = 16;
-
-// A lowered program, and what it asks of a call.
+// A recipe, and what it asks of a call.
 class Form {
  public:
-  explicit Form(ir::Program lowered) : program_(std::move(lowered)), alignments_(program_.parameters.size(), 1) {
-    for (const ir::Expr& requirement : program_.requirements) requirements_.emplace_back(requirement, program_);
-    std::vector<TensorMap> maps;
-    for (const ir::Kernel& kernel : program_.kernels) {
-      ir::for_each_op(kernel.body, [&](const ir::Op& op) {
-        note_accesses(op);
-        if (is_tma_copy(op) && std::ranges::find(maps, tensor_map_of(op)) == maps.end())
-          maps.push_back(tensor_map_of(op));
-      });
+  explicit Form(Recipe recipe) : recipe_(std::move(recipe)) {
+    for (const ir::Expr& condition : recipe_.outline.requirements)
+      requirements_.emplace_back(condition, recipe_.outline);
+    for (const Signature& kernel : recipe_.source.kernels) {
+      for (const TensorMap& map : kernel.tensor_maps) tensor_maps_.emplace_back(map, recipe_.outline);
     }
-    for (const TensorMap& map : maps) tensor_maps_.emplace_back(map, program_);
   }
 
-  const ir::Program& program() const { return program_; }
-  std::span<const int64_t> alignments() const { return alignments_; }
+  const Recipe& recipe() const { return recipe_; }
 
   bool accepts(std::span<const uint64_t> slots) const {
     return !find_misaligned(slots) && std::ranges::all_of(requirements_, [&](const auto& requirement) {
@@ -38,50 +28,15 @@ class Form {
     }) && std::ranges::all_of(tensor_maps_, [&](const TensorMapEncoder& map) { return map.accepts(slots); });
   }
 
-  void refuse_misaligned(std::span<const uint64_t> slots) const {
-    const std::optional<size_t> index = find_misaligned(slots);
-    if (!index) return;
-    const ir::Parameter& tensor = program_.parameters[*index];
-    throw ir::ArgumentError(tensor.span,
-                            "{}: {} must start at a multiple of {} bytes, since the kernel accesses that many at once",
-                            program_.name, tensor.name(), alignments_[*index])
-        .hint("pass a fresh copy, such as {}.clone()", tensor.name());
-  }
-
- private:
   std::optional<size_t> find_misaligned(std::span<const uint64_t> slots) const {
-    for (size_t index = 0; index < alignments_.size(); ++index) {
-      if ((slots[index] & (alignments_[index] - 1)) != 0) return index;
+    for (size_t index = 0; index < recipe_.alignments.size(); ++index) {
+      if ((slots[index] & (recipe_.alignments[index] - 1)) != 0) return index;
     }
     return std::nullopt;
   }
 
-  void note(const ir::Buffer& buffer, int64_t bytes) {
-    if (const auto index = parameter_of(buffer, program_)) {
-      alignments_[*index] = std::max(alignments_[*index], std::min(bytes, widest_access));
-    }
-  }
-
-  void note_accesses(const ir::Op& op) {
-    ir::for_each_expr(op, [&](const ir::Expr& root) {
-      ir::for_each_node(root, [&](const ir::Expr& node) {
-        if (node.is(ir::ExprKind::load)) note(node->buffer, node.type().bits() / 8);
-      });
-    });
-    if (op.regions.empty() || op.regions[0].buffer->space != ir::Space::global) return;
-    const ir::Buffer& tensor = op.regions[0].buffer;
-    if (op.is(ir::ops::store) || op.is(ir::ops::atomic_store)) note(tensor, op.operands[0].type().bits() / 8);
-    if (op.is(ir::ops::atomic_load)) note(tensor, op.results[0].type().bits() / 8);
-    if (op.is(ir::ops::async_load)) note(tensor, op.attributes.integer("bytes"));
-    if (op.is(ir::ops::atomic)) {
-      // The emitter splits a vector as far as the program's alignment demands.
-      note(tensor, tensor->element.bits() / 8);
-      note(tensor, std::min<int64_t>(op.operands[0].type().bits() / 8, program_.tensor_alignment));
-    }
-  }
-
-  ir::Program program_;
-  std::vector<int64_t> alignments_;  // By parameter.
+ private:
+  Recipe recipe_;
   std::vector<runtime::HostExpression> requirements_;
   std::vector<TensorMapEncoder> tensor_maps_;
 };
@@ -89,33 +44,51 @@ class Form {
 }  // namespace
 
 struct Variants::State {
+  using Key = std::pair<int, Variant>;
+
   Lowering lowering;
-  std::mutex mutex;
-  std::map<std::pair<int, Variant>, Form> forms;
+  std::optional<ir::Program> source;  // Without it there is no key for the disk cache.
+  std::recursive_mutex mutex;
+  std::map<Key, ir::Program> programs;
+  std::map<Key, Form> forms;
+
+  const ir::Program& lowered(const Target& target, Variant variant) {
+    const std::lock_guard lock(mutex);
+    const Key key(target.architecture, variant);
+    if (const auto found = programs.find(key); found != programs.end()) return found->second;
+    return programs.emplace(key, source ? lower(*source, target, variant) : lowering(target, variant)).first->second;
+  }
 
   const Form& form(const Target& target, Variant variant) {
     const std::lock_guard lock(mutex);
-    const std::pair key(target.architecture, variant);
-    const auto found = forms.find(key);
-    return (found != forms.end() ? found : forms.emplace(key, lowering(target, variant)).first)->second;
+    const Key key(target.architecture, variant);
+    if (const auto found = forms.find(key); found != forms.end()) return found->second;
+    const auto program = [&]() -> const ir::Program& { return lowered(target, variant); };
+    return forms
+        .emplace(key, source ? cached_recipe(*source, target, variant, program) : make_recipe(program(), target))
+        .first->second;
   }
 };
 
 Variants::Variants(Lowering lowering) : state_(std::make_unique<State>()) { state_->lowering = std::move(lowering); }
+Variants::Variants(ir::Program program) : state_(std::make_unique<State>()) { state_->source = std::move(program); }
 Variants::~Variants() = default;
 
-const ir::Program& Variants::lowered(const Target& target, Variant variant) {
-  return state_->form(target, variant).program();
-}
+const ir::Program& Variants::lowered(const Target& target, Variant variant) { return state_->lowered(target, variant); }
 
-std::span<const int64_t> Variants::alignments(const Target& target, Variant variant) {
-  return state_->form(target, variant).alignments();
-}
+const Recipe& Variants::recipe(const Target& target, Variant variant) { return state_->form(target, variant).recipe(); }
 
 Variant Variants::choose(const Target& target, std::span<const uint64_t> slots) {
   if (state_->form(target, Variant::aligned).accepts(slots)) return Variant::aligned;
-  state_->form(target, Variant::general).refuse_misaligned(slots);
-  return Variant::general;
+  const Form& general = state_->form(target, Variant::general);
+  const std::optional<size_t> index = general.find_misaligned(slots);
+  if (!index) return Variant::general;
+  const ir::Program& program = lowered(target, Variant::general);
+  const ir::Parameter& tensor = program.parameters[*index];
+  throw ir::ArgumentError(tensor.span,
+                          "{}: {} must start at a multiple of {} bytes, since the kernel accesses that many at once",
+                          program.name, tensor.name(), general.recipe().alignments[*index])
+      .hint("pass a fresh copy, such as {}.clone()", tensor.name());
 }
 
 }  // namespace tilewright::cuda

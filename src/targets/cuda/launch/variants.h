@@ -5,7 +5,7 @@
 #include <memory>
 #include <span>
 
-#include "targets/cuda/lower.h"
+#include "targets/cuda/launch/recipe.h"
 
 namespace tilewright::cuda {
 
@@ -15,18 +15,13 @@ class Variants {
   using Lowering = std::function<ir::Program(const Target&, Variant)>;
 
   explicit Variants(Lowering lowering);
-  explicit Variants(ir::Program program)
-      : Variants([program = std::move(program)](const Target& target, Variant variant) {
-          return lower(program, target, variant);
-        }) {}
+  explicit Variants(ir::Program program);
   Variants(const Variants&) = delete;
   Variants& operator=(const Variants&) = delete;
   ~Variants();
 
   const ir::Program& lowered(const Target& target, Variant variant);
-
-  // For each parameter, the bytes that its address must be a multiple of.
-  std::span<const int64_t> alignments(const Target& target, Variant variant);
+  const Recipe& recipe(const Target& target, Variant variant);  // Lowers only if the disk cache lacks it.
 
   // The aligned variant if its requirements hold for these slots (see runtime::Call), and each tensor
   // is as aligned as its widest access needs. Otherwise the general one, or an ArgumentError if
