@@ -1,6 +1,7 @@
 """From a function that traces a kernel to something that an operator calls."""
 
 import functools
+import importlib
 from collections.abc import Callable, Sequence
 from typing import Any, ParamSpec
 
@@ -9,7 +10,7 @@ import torch
 import tilewright
 import tilewright.language as T
 from tilewright.ops import config
-from tilewright.ops._checks import OperatorError
+from tilewright.ops._checks import OperatorError, require
 
 _Settings = ParamSpec("_Settings")
 Launch = Callable[..., None]
@@ -31,9 +32,13 @@ def kernel_factory(trace: Callable[_Settings, Any]) -> Callable[_Settings, Launc
     """Compiles once for each set of arguments, which therefore never include a token count."""
 
     @functools.cache
-    def build(*settings: Any) -> Launch:
-        special = _BACK_ENDS.get(config.get_device(), {}).get(find)
-        kernel = tilewright.compile((special and special(*settings)) or trace(*settings))
+    def build(device: str, *settings: Any) -> Launch:
+        if device == "npu":
+            importlib.import_module("tilewright.ops._ascend")
+        special = _BACK_ENDS.get(device, {}).get(find)
+        function = special(*settings) if special else trace(*settings)
+        require(special or device != "npu", f"there is no Ascend kernel for `{function._program.name}`")
+        kernel = tilewright.compile(function)
 
         def launch(*values: object) -> None:
             try:
@@ -46,11 +51,11 @@ def kernel_factory(trace: Callable[_Settings, Any]) -> Callable[_Settings, Launc
     @functools.wraps(trace)
     def find(*settings: Any) -> Launch:
         try:
-            return build(*settings)
+            return build(config.get_device(), *settings)
         except TypeError:
             if (concrete := _concrete(settings)) is settings:
                 raise
-        return build(*concrete)
+        return build(config.get_device(), *concrete)
 
     return find  # type: ignore[return-value]
 
@@ -58,8 +63,7 @@ def kernel_factory(trace: Callable[_Settings, Any]) -> Callable[_Settings, Launc
 def back_end(device: str, factory: Callable[_Settings, Launch]) -> Callable[[Callable[_Settings, Any]], None]:
     """Where `config.get_device()` is `device`, the decorated function traces in the place of the factory's own.
 
-    Its program takes the same parameters, so checks, allocation and autograd are shared. It may return None to leave
-    some settings to the portable kernel.
+    Its program takes the same parameters, so checks, allocation and autograd are shared.
     """
     return functools.partial(_BACK_ENDS.setdefault(device, {}).__setitem__, factory)
 

@@ -5,8 +5,9 @@ import functools
 
 import torch
 
+from tilewright import _npu
 from tilewright.carver.arch import driver
-from tilewright.ops._checks import OperatorError, check_choice, check_integer, check_number, require
+from tilewright.ops._checks import check_choice, check_integer, check_number, require
 
 __all__ = [
     "is_ascend", "get_device", "get_device_num_sms", "get_max_smem_per_sm", "get_max_ub_per_vector_core",
@@ -41,20 +42,23 @@ def reset_runtime_config() -> None:
     vars(_settings).update(vars(_Settings()))
 
 
+@functools.cache
 def is_ascend() -> bool:
-    """False, since the operators run on NVIDIA GPUs and on CPUs."""
-    return False
+    """Whether there is an Ascend NPU, or `tilewright run --device npu` stands in for one."""
+    return _npu.is_chosen()
 
 
 @functools.cache
 def get_device() -> str:
-    """Where to put tensors: "cuda" if torch has a GPU, and otherwise "cpu"."""
-    return "cuda" if torch.cuda.is_available() else "cpu"
+    """Where to put tensors: "npu" on Ascend, "cuda" if torch has a GPU, and otherwise "cpu"."""
+    return "npu" if is_ascend() else "cuda" if torch.cuda.is_available() else "cpu"
 
 
 @functools.cache
 def get_device_num_sms() -> int:
     """The GPU's processors. Without one it is an H100's count, so that work is split, and summed, as it is there."""
+    if is_ascend():
+        return int(torch.npu.get_device_properties(torch.npu.current_device()).cube_core_num)
     return driver.get_num_sms()
 
 
@@ -64,7 +68,9 @@ def get_max_smem_per_sm() -> int:
 
 
 def get_max_ub_per_vector_core(use_simt: bool = True) -> int:
-    raise OperatorError("only an Ascend NPU has a unified buffer")
+    """In bytes, on the Ascend 950. SIMT code gives part of it up to a data cache."""
+    require(is_ascend(), "only an Ascend NPU has a unified buffer")
+    return (216 if use_simt else 248) * 1024
 
 
 def get_num_sms() -> int:
