@@ -65,6 +65,8 @@ def export(tensor: Any) -> object:
 
 
 def torch_stream(tensor: Any) -> int:
+    if tensor.device.type == "npu":
+        return int(sys.modules["torch"].npu.current_stream(tensor.device).npu_stream)
     return int(sys.modules["torch"].cuda.current_stream(tensor.device).cuda_stream)
 
 

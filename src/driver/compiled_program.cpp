@@ -5,6 +5,8 @@
 #include "ir/verify.h"
 #include "sim/ascend/npu.h"
 #include "sim/sim.h"
+#include "targets/ascend/emit/emit.h"
+#include "targets/ascend/launch.h"
 #include "targets/cpu/cpu.h"
 #include "targets/cpu/launch/pool.h"
 #include "targets/cuda/launch/executable.h"
@@ -76,7 +78,7 @@ CompiledProgram::CompiledProgram(ir::Program program, const Target& target, cons
 }
 
 std::string CompiledProgram::source() {
-  if (ascend_) return to_string(*ascend_);
+  if (ascend_) return ascend::emit(*ascend_);
   if (target_.is_cuda) return recipe().source.text;
   if (const std::optional<std::string> reason = cpu::needs_simulator(program_)) {
     return format("# On the CPU this program runs on the simulator: {}\n{}", *reason, program_);
@@ -122,7 +124,13 @@ void CompiledProgram::prepare(const Mode& mode) {
 
 void CompiledProgram::launch(const runtime::Binding& binding, void* stream, const Mode& mode) {
   const std::optional<cuda::Target> named = target_.architecture ? target_.architecture : mode.architecture;
-  if (ascend_) {
+  if (binding.device.is_npu()) {
+    if (!ascend_) {
+      throw ir::ArgumentError(program_.span, "the tensors are on {}, but `{}` is not in an Ascend dialect",
+                              binding.device, program_.name);
+    }
+    executable({Engine::npu}).launch({binding.slots, binding.device.index, stream});
+  } else if (ascend_) {
     launch_on_host(executable({Engine::ascend_simulator}), program_, binder_, binding, stream);
   } else if (mode.is_checked) {
     const cuda::Target architecture = named.value_or(cuda::Target{});
@@ -159,6 +167,7 @@ std::unique_ptr<runtime::Executable> CompiledProgram::build(const Choice& choice
     case Engine::cuda:
       return cuda::make_executable(variants_, choice.architecture != 0 ? std::optional(architecture) : std::nullopt);
     case Engine::ascend_simulator: return sim::npu::load(ascend_, settings);
+    case Engine::npu: return ascend::compile_for_device(*ascend_);
     case Engine::checker: return sim::load(variants_->lowered(architecture, choice.variant), settings);
     default: return sim::load(program_, settings);
   }

@@ -49,7 +49,7 @@ class CompiledProgram {
   void interpret(const runtime::Binding& binding, void* stream, bool is_checked);
 
  private:
-  enum class Engine : uint8_t { cpu, cuda, checker, interpreter, checked_interpreter, ascend_simulator };
+  enum class Engine : uint8_t { cpu, cuda, checker, interpreter, checked_interpreter, ascend_simulator, npu };
   struct Choice {
     Engine engine;
     int architecture = 0;  // Zero leaves it to the device.

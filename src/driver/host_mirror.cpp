@@ -62,6 +62,7 @@ void refuse_device_addresses(const ir::Program& program, const runtime::Binding&
 
 void launch_on_host(runtime::Executable& executable, const ir::Program& program, const runtime::Binder& binder,
                     const runtime::Binding& binding, void* stream) {
+  if (binding.device.is_npu()) throw ir::ArgumentError(program.span, "the simulator cannot read an NPU's memory");
   if (!binding.device.is_cuda()) {
     executable.launch({binding.slots});
     return;

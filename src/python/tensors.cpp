@@ -173,8 +173,8 @@ const Framework::Allocator& Framework::allocator(nb::handle like, const std::str
 }
 
 void* Framework::current_stream(nb::handle like, dlpack::Device device) const {
-  if (!device.is_cuda() || kind_ != Kind::torch) return nullptr;
-  if (exchange_ == nullptr) return PyLong_AsVoidPtr(helper("torch_stream")(like).ptr());
+  if (device == dlpack::Device{} || kind_ != Kind::torch) return nullptr;
+  if (exchange_ == nullptr || device.is_npu()) return PyLong_AsVoidPtr(helper("torch_stream")(like).ptr());
   void* stream = nullptr;
   if (exchange_->current_stream(device.type, device.index, &stream) != 0) nb::raise_python_error();
   return stream;

@@ -99,6 +99,7 @@ std::string to_string(DataType type) {
 std::string to_string(Device device) {
   if (device.type == DeviceType::cpu) return "cpu";
   if (device.is_cuda()) return format("cuda:{}", device.index);
+  if (device.is_npu()) return format("npu:{}", device.index);
   return format("a device of DLPack type {}", static_cast<int>(device.type));
 }
 

@@ -133,8 +133,8 @@ class Binder::Attempt {
 
   void take_memory(size_t position) {
     const TensorView& tensor = arguments_[position].tensor;
-    if (tensor.device != dlpack::Device{} && !tensor.device.is_cuda()) {
-      throw error(position, "is on {}, and kernels run on the host or on an NVIDIA GPU", tensor.device);
+    if (tensor.device != dlpack::Device{} && !tensor.device.is_cuda() && !tensor.device.is_npu()) {
+      throw error(position, "is on {}, and kernels run on the host, an NVIDIA GPU or an Ascend NPU", tensor.device);
     }
     if (!binding_.first_tensor) {
       binding_.first_tensor = position;

@@ -5,7 +5,8 @@
 
 namespace tilewright::dlpack {
 
-enum class DeviceType : int32_t { cpu = 1, cuda = 2, cuda_host = 3, cuda_managed = 13 };
+// torch_npu's tensors have the type that DLPack leaves to extensions.
+enum class DeviceType : int32_t { cpu = 1, cuda = 2, cuda_host = 3, npu = 12, cuda_managed = 13 };
 
 struct Device {
   DeviceType type = DeviceType::cpu;
@@ -13,6 +14,7 @@ struct Device {
 
   bool operator==(const Device&) const = default;
   bool is_cuda() const { return type == DeviceType::cuda; }
+  bool is_npu() const { return type == DeviceType::npu; }
 };
 
 enum class TypeCode : uint8_t {

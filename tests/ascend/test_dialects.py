@@ -10,6 +10,7 @@ import tilewright.language as Portable
 from tilewright._cli import main
 
 MAINLINE = "import tilelang.ascend.language as T\n"
+ADAPTER = "import tilelang.language as T\nT.Kernel(1, is_npu=True)\n"
 GPU = "from tilelang import language as T\n"
 
 
@@ -41,6 +42,8 @@ def test_audit_accepts_a_file_without_running_it(audit):
         (MAINLINE + "T.simd.vaddd(a, b)", "did you mean T.simd.vadd"),
         (MAINLINE + "T.simd.vld(a, distribution='NORM')", "takes no `distribution`; it takes addr, dist"),
         (MAINLINE + "T.use_swizzle(8)", "belongs to the GPU language"),
+        (ADAPTER + "T.alloc_l1(8, 'float16')", "kernel.py:3:1: .* here it is T.alloc_L1"),
+        (ADAPTER + "T.alloc_local(8, 'float16')", "needs threads"),
         (GPU + "T.SimtVF(128)", "import tilewright.ascend.language"),
         (GPU + "T.ceildiv(1, 2, 3, 4)", "too many arguments"),
         ("def broken(:\n", "kernel.py:1: cannot be read"),

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 import statistics
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from tilewright import _core
+from tilewright import _core, _npu
 
 __all__ = ["do_bench", "suppress_stdout_stderr"]
 
@@ -46,19 +48,19 @@ class _GpuClock:
 
     runs_for_estimate = 5
 
-    def __init__(self, flush_megabytes: int) -> None:
+    def __init__(self, kind: str, flush_megabytes: int) -> None:
         self._torch = sys.modules["torch"]
-        self._ballast = self._torch.empty(flush_megabytes << 18, dtype=self._torch.float32, device="cuda")
+        self._api = getattr(self._torch, kind)
+        self._ballast = self._torch.empty(flush_megabytes << 18, dtype=self._torch.float32, device=kind)
 
     def measure(self, fn: Callable[[], object], runs: int) -> list[float]:
-        cuda = self._torch.cuda
-        events = [(cuda.Event(enable_timing=True), cuda.Event(enable_timing=True)) for _ in range(runs)]
+        events = [(self._api.Event(enable_timing=True), self._api.Event(enable_timing=True)) for _ in range(runs)]
         for start, end in events:
             self._ballast.zero_()
             start.record()
             fn()
             end.record()
-        cuda.synchronize()
+        self._api.synchronize()
         return [start.elapsed_time(end) for start, end in events]
 
     def measure_kernels(self, fn: Callable[[], object], runs: int) -> list[float]:
@@ -72,6 +74,22 @@ class _GpuClock:
             torch.cuda.synchronize()
         on_gpu = [event for event in profile.events() if event.device_type == torch.autograd.DeviceType.CUDA]
         microseconds = sum(event.time_range.elapsed_us() for event in on_gpu if "nextafter" not in event.name)
+        return [microseconds / runs / 1e3] if microseconds > 0 else self.measure(fn, runs)
+
+    def measure_npu_kernels(self, fn: Callable[[], object], runs: int) -> list[float]:
+        """The same, from CANN's profiler, with a warm cache. In its trace, only device work has a task type."""
+        profiler = sys.modules["torch_npu"].profiler
+        with tempfile.TemporaryDirectory() as folder:
+            with profiler.profile(activities=[profiler.ProfilerActivity.NPU]) as profile:
+                for _ in range(runs):
+                    fn()
+                self._api.synchronize()
+            profile.export_chrome_trace(f"{folder}/trace.json")
+            with open(f"{folder}/trace.json") as file:
+                trace = json.load(file)
+        events = trace["traceEvents"] if isinstance(trace, dict) else trace
+        tasks = ((event.get("args", {}).get("Task Type", ""), event.get("dur", 0)) for event in events)
+        microseconds = sum(float(length) for kind, length in tasks if "AI" in kind)
         return [microseconds / runs / 1e3] if microseconds > 0 else self.measure(fn, runs)
 
     def measure_graph(self, fn: Callable[[], object], runs: int) -> list[float]:
@@ -111,6 +129,12 @@ def _uses_gpu(device: object = None) -> bool:
     return torch is not None and str(device) != "cpu" and bool(_core.devices()) and torch.cuda.is_available()
 
 
+def _accelerator(device: object) -> str | None:
+    if "torch_npu" in sys.modules and _npu.is_present() and str(device) != "cpu":
+        return "npu"
+    return "cuda" if _uses_gpu(device) else None
+
+
 def do_bench(
     fn: Callable[[], object],
     warmup: float = 25,
@@ -133,13 +157,13 @@ def do_bench(
         quantiles: Return these quantiles instead of `return_mode`: a list, or one number if there is one.
         fast_flush: Accepted for TileLang's sake.
         backend: "event" times with CUDA events, "cupti" adds up kernel times, "cudagraph" replays a graph, and
-            "wall" uses the host's clock. With no GPU, all use the host's clock.
+            "wall" uses the host's clock. "msprof" is an NPU's "cupti". With no device, all use the host's clock.
         return_mode: "min", "max", "mean" or "median".
         cache_size: The megabytes written between runs, to flush the GPU's L2 cache.
         early_stop_baseline: If a first estimate is slower than this, return the estimate.
     """
-    if backend not in ("event", "cupti", "cudagraph", "wall"):
-        raise ValueError(f'`backend` must be "event", "cupti", "cudagraph" or "wall", not {backend!r}')
+    if backend not in ("event", "cupti", "cudagraph", "msprof", "wall"):
+        raise ValueError(f'`backend` must be "event", "cupti", "cudagraph", "msprof" or "wall", not {backend!r}')
     if return_mode not in _SUMMARIES:
         raise ValueError(f"`return_mode` must be one of {', '.join(_SUMMARIES)}, not {return_mode!r}")
     if not all(0 <= share <= 1 for share in quantiles or ()):
@@ -147,10 +171,12 @@ def do_bench(
 
     with contextlib.ExitStack() as stack:
         clock: _WallClock | _GpuClock = _WallClock()
-        if _uses_gpu(device):
-            cuda = sys.modules["torch"].cuda
-            stack.enter_context(cuda.device(device))
-            clock = _WallClock(cuda.synchronize) if backend == "wall" else _GpuClock(cache_size)
+        if kind := _accelerator(device):
+            if backend in (("msprof",) if kind == "cuda" else ("cupti", "cudagraph")):
+                raise ValueError(f'the backend "{backend}" cannot time work on "{kind}"')
+            api = getattr(sys.modules["torch"], kind)
+            stack.enter_context(api.device(device))
+            clock = _WallClock(api.synchronize) if backend == "wall" else _GpuClock(kind, cache_size)
 
         clock.measure(fn, 1)  # The first call may compile.
         start = time.perf_counter()
@@ -161,7 +187,8 @@ def do_bench(
             clock.measure(fn, _n_warmup or min(_MOST_RUNS, int(warmup / cost)))
             measure = clock.measure
             if isinstance(clock, _GpuClock):
-                measure = {"cupti": clock.measure_kernels, "cudagraph": clock.measure_graph}.get(backend, measure)
+                kernels = {"cupti": clock.measure_kernels, "msprof": clock.measure_npu_kernels}
+                measure = clock.measure_graph if backend == "cudagraph" else kernels.get(backend, measure)
             times = measure(fn, _n_repeat or min(_MOST_RUNS, int(rep / cost)))
 
     if not quantiles:

@@ -169,6 +169,7 @@ bool Core::execute(Issued& issued, const Clock& at_issue) {
   port_.frame = issued.frame ? issued.frame.get() : &frame_;
   port_.begin(step.pipe, own, ticks_);
   if (step.kind == Kind::function) {
+    port_.unfenced_stores.clear();
     const size_t stop = run_steps(&step - routine_.steps.data() + 1, step.target);
     if (stop != step.target) {
       throw ir::CompileError(routine_.steps[stop].op->span, "this cannot stand inside a vector function");

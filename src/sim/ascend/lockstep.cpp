@@ -176,7 +176,7 @@ class Lockstep {
     ir::append(result, test);
 
     Op repeat(ops::while_loop, {}, {ir::load(goes_on, {0})}, {}, op.span);
-    Block& body = repeat.blocks.emplace_back();
+    Block& body = repeat.body();
     loops_.push_back(masks);
     expand(op.body(), active && mine(masks.is_in_trip), body);
     loops_.pop_back();

@@ -1,6 +1,7 @@
 // The instructions that move registers to and from UB.
 #include <algorithm>
 
+#include "sim/ascend/port.h"
 #include "sim/ascend/register.h"
 #include "targets/ascend/chip.h"
 
@@ -21,6 +22,7 @@ class UnifiedBuffer {
     View view = bytes_at(view_, start_ + byte, count);
     view.may_overrun = true;
     const Tile tile = work_.read(view);
+    require_fenced(view);
     Register value(Scalar::uint8);
     std::ranges::copy(tile.bytes, value.bytes.begin());
     std::ranges::copy(tile.origins, value.origins.begin());
@@ -31,10 +33,28 @@ class UnifiedBuffer {
     Tile tile(Scalar::uint8, count);
     std::copy_n(&value.bytes[first], count, tile.bytes.begin());
     for (int64_t step = 0; step < count; ++step) tile.taint(step, value.origins[first + step]);
-    work_.write(bytes_at(view_, start_ + byte, count), tile);
+    const View view = bytes_at(view_, start_ + byte, count);
+    work_.write(view, tile);
+    const int64_t address = work_.port.address_of(view);
+    work_.port.unfenced_stores.insert({address, {address + count, view.place}});
   }
 
  private:
+  // Loads and stores of registers go through separate queues. What is read past the buffer means nothing anyway.
+  void require_fenced(const View& view) const {
+    const auto& stores = work_.port.unfenced_stores;
+    const int64_t begin = work_.port.address_of(view);
+    const int64_t end = begin + std::min(view.columns, view.place->bytes - view.offset);
+    for (auto store = stores.upper_bound(begin - register_bytes); store != stores.end() && store->first < end;
+         ++store) {
+      if (store->second.first <= begin) continue;
+      throw ir::CheckError(work_.op.span, "this load of `{}` may overtake a store of the same function",
+                           view.place->buffer->name)
+          .note_at(store->second.second->span, "the store is here")
+          .hint("put T.simd.mem_bar(\"VST_VLD\") between them");
+    }
+  }
+
   const Work& work_;
   const View& view_;
   int64_t start_;
@@ -166,7 +186,10 @@ void store_predicate(const VectorInstruction& instruction) {
   UnifiedBuffer(instruction, 0, block_bytes).store(0, packed, 0, block_bytes);
 }
 
-void fence_registers(const Work& /*work*/) {}
+void fence_registers(const Work& work) {
+  const std::string_view mode = work.op.attributes.text("mode");
+  if (mode == "VST_VLD" || mode == "VV_ALL") work.port.unfenced_stores.clear();
+}
 
 }  // namespace
 

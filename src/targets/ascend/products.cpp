@@ -130,7 +130,7 @@ class Stager {
 
   Op slice_of(const Op& op, const Product& product, const Expr& first, const Expr& depth) const {
     Op result(turn, {ir::whole(stages_[0]), ir::whole(stages_[1])}, {}, {}, op.span);
-    Block& body = result.blocks.emplace_back();
+    Block& body = result.body();
     Op matmul(ops::matmul, {}, {op.operands[0] && ir::equal(first, 0)}, {}, op.span);
     for (const size_t side : {0, 1}) {
       Region source = op.regions[side];
@@ -180,8 +180,43 @@ class Stager {
   std::array<ir::Buffer, 2> stages_;
 };
 
+// Only moves write L0A and L0B, so an operand that lies there transposed can be turned over on its way in.
+void turn_over_direct_operands(LoweredKernel& kernel) {
+  std::map<ir::Buffer, bool, ir::BufferOrder> is_turned;
+  ir::edit_each_op(kernel.kernel.body, [&](Op& op) {
+    if (!op.is(ops::matmul) || kernel.memory_of(op.regions[0].buffer) == Memory::l1) return;
+    for (const size_t side : {0, 1}) {
+      const ir::Buffer& storage = ir::storage_of(op.regions[side].buffer);
+      if (is_turned.try_emplace(storage, is_flipped(op, side)).first->second != is_flipped(op, side)) {
+        throw ir::CompileError(op.span, "`{}` is transposed in some products and not in others", storage->name)
+            .hint("load each form into a buffer of its own");
+      }
+    }
+    op.attributes.erase("transpose_a");
+    op.attributes.erase("transpose_b");
+  });
+  ir::edit_each_op(kernel.kernel.body, [&](Op& op) {
+    for (Region& region : op.regions) {
+      const auto found = is_turned.find(ir::storage_of(region.buffer));
+      if (found == is_turned.end() || !found->second || region.extents.size() < 2) continue;
+      ir::BufferNode view = *region.buffer;
+      view.base = found->first;
+      for (std::vector<Expr>* axes : {&view.shape, &region.starts, &region.extents}) {
+        std::iter_swap(axes->rbegin(), axes->rbegin() + 1);
+      }
+      region.buffer = ir::make_buffer(view);
+      if (!op.is(ops::move)) continue;
+      op.operands = {op.operands[1], op.operands[0], op.operands[2], view.shape.back()};
+      op.attributes.set("transpose", op.attributes.flag("transpose") ? 0 : 1);
+    }
+  });
+}
+
 }  // namespace
 
-void stage_products(LoweredKernel& kernel) { Stager(kernel).run(); }
+void stage_products(LoweredKernel& kernel) {
+  Stager(kernel).run();
+  turn_over_direct_operands(kernel);
+}
 
 }  // namespace tilewright::ascend

@@ -116,8 +116,8 @@ def vlrelu(src: Register, alpha: Value, mask: Mask = None) -> Register:
     return _lanewise("vlrelu", EXACT_FLOATS, [src], mask, ZEROING, alpha)
 
 
-def vexpdif(src0: Register, src1: Register, mask: Mask = None) -> Register:
-    """`exp(src0 - src1)`."""
+def vexpdif(src0: Register, src1: Register, mask: Mask = None, part: int = 0) -> Register:
+    """`exp(src0 - src1)`. `part` chooses among float16 lanes, and so means nothing for float32."""
     return _lanewise("vexpdif", ("float32",), [src0, src1], mask, ZEROING)
 
 

@@ -1,0 +1,351 @@
+// Moves and the cube's product.
+//
+// The IR sees every tile row-major, but the cube's memories hold fractals. In L1 and L0C a matrix is stored as blocks
+// of columns, so a part of it that starts on a block is the same tile at another address. L0A and L0B have no pitch:
+// a matrix there is laid out for the extents that it was loaded with.
+#include "ir/make.h"
+#include "ir/traverse.h"
+#include "support/integer.h"
+#include "targets/ascend/emit/writer.h"
+#include "targets/ascend/ops.h"
+#include "targets/ascend/window.h"
+
+namespace tilewright::ascend {
+namespace {
+
+using ir::Expr;
+using ir::Op;
+using ir::Region;
+
+constexpr int64_t fractal_rows = 16;
+
+struct Matrix {
+  std::string helper;
+  std::string type;
+  int64_t rows = 0;  // As stored, in whole fractals.
+  int64_t columns = 0;
+  int64_t block = 0;  // The columns of a fractal.
+  int64_t size = 0;
+  Expr start;  // The address of the whole matrix.
+  Expr row;    // Where the region starts in it.
+  Expr column;
+
+  Expr address() const { return start + (column * rows + row * block) * size; }
+  std::string tile(Writer& writer, const Expr& at, const std::string& extents = "") const {
+    return format("tw::{}<{}, {}, {}>({}{})", helper, type, rows, columns, writer.value(at), extents);
+  }
+};
+
+std::array<int64_t, 2> constant_extents(const Writer& writer, const Region& region) {
+  const Window window = window_of(region, writer.span);
+  if (!window.rows.is(ir::ExprKind::constant) || !window.columns.is(ir::ExprKind::constant)) {
+    writer.refuse("a part of `{}` whose extents are not constant", region.buffer->name);
+  }
+  return {window.rows->integer, window.columns->integer};
+}
+
+// The extents with which the statements of this kind write the buffer.
+std::set<std::array<int64_t, 2>> written_extents(const Writer& writer, const ir::Buffer& buffer,
+                                                 const ir::OpInfo& kind) {
+  std::set<std::array<int64_t, 2>> found;
+  ir::for_each_op(writer.kernel.cube, [&](const Op& op) {
+    if (op.is(kind) && ir::storage_of(op.regions.back().buffer) == ir::storage_of(buffer)) {
+      found.insert(constant_extents(writer, op.regions.back()));
+    }
+  });
+  return found;
+}
+
+Matrix matrix_of(Writer& writer, const Region& region) {
+  const ir::Buffer& buffer = region.buffer;
+  const Memory memory = writer.kernel.memory_of(buffer);
+  const size_t rank = buffer->shape.size();
+  const int64_t size = buffer->element.bits() / 8;
+  if (rank < 2 || size == 0) writer.refuse("`{}` in {}, which is no matrix of whole bytes", buffer->name, memory);
+  std::array extents{buffer->shape[rank - 2]->integer, buffer->shape[rank - 1]->integer};
+  const int64_t count = extents[0] * extents[1];
+  std::vector<Expr> corner = region.starts;
+  corner[rank - 2] = corner[rank - 1] = 0;
+  Matrix matrix{.helper = memory == Memory::l1    ? "l1"
+                          : memory == Memory::l0a ? "l0a"
+                          : memory == Memory::l0b ? "l0b"
+                                                  : "l0c",
+                .type = writer.tile_type(buffer->element),
+                .block = memory == Memory::l0c ? fractal_rows : block_bytes / size,
+                .size = size,
+                .start = writer.address_of(buffer) + offset_of(buffer, corner) * size,
+                .row = region.starts[rank - 2],
+                .column = region.starts[rank - 1]};
+  if (memory == Memory::l0a || memory == Memory::l0b) {
+    extents = constant_extents(writer, region);
+    matrix.start = writer.address_of(buffer) + offset_of(buffer, region.starts) * size;
+    if (!ir::is_constant(matrix.column, 0) || !written_extents(writer, buffer, ops::move).contains(extents)) {
+      writer.refuse("a product of only a part of what was loaded into `{}`", buffer->name);
+    }
+  } else if (memory == Memory::l0c) {
+    const auto products = written_extents(writer, buffer, ops::matmul);
+    if (products.size() > 1) writer.refuse("products of several shapes in `{}`", buffer->name);
+    if (!products.empty()) extents = *products.begin();
+  }
+  const int64_t widest = std::max(matrix.block, fractal_rows);
+  matrix.rows = round_up(extents[0], memory == Memory::l0b ? widest : fractal_rows);
+  matrix.columns = round_up(extents[1], memory == Memory::l0b ? fractal_rows : matrix.block);
+  const bool is_alone = count == ir::element_count(buffer);
+  const int64_t room = is_alone ? writer.kernel.placements.at(ir::storage_of(buffer)).version_bytes : count * size;
+  if (matrix.rows * matrix.columns * size > room) {
+    writer.refuse("`{}`, whose fractals need a shape of ({}, {})", buffer->name, matrix.rows, matrix.columns);
+  }
+  if (ir::as_integer(matrix.column).value_or(0) % matrix.block != 0) {
+    writer.refuse("a part of `{}` that starts inside a block of {} columns", buffer->name, matrix.block);
+  }
+  return matrix;
+}
+
+// Its type is that of the tile on the other side, if the move only carries bytes.
+std::string global_tile(Writer& writer, const Region& region, const std::string& type, const Expr& rows,
+                        const Expr& columns, const Expr& pitch, bool is_transposed = false) {
+  const ir::Type element = region.buffer->element;
+  const Expr offset = offset_of(region.buffer, region.starts);
+  const std::string start = element.bits() == 4 || element.lanes > 1
+                                ? format("(__gm__ uint8_t*){} + ({})", writer.name(ir::storage_of(region.buffer)),
+                                         writer.value(offset * element.bits() / 8))
+                                : "&" + writer.element(region.buffer, region.starts);
+  return format("tw::gm<{}{}>({}, {}, {}, {})", type, is_transposed ? ", pto::Layout::DN" : "", start,
+                writer.value(rows), writer.value(columns), writer.value(pitch));
+}
+
+class MoveWriter {
+ public:
+  MoveWriter(Writer& writer, const Op& op)
+      : writer_(writer),
+        op_(op),
+        source_(op.regions[0]),
+        target_(op.regions[1]),
+        from_(writer.kernel.memory_of(source_.buffer)),
+        to_(writer.kernel.memory_of(target_.buffer)),
+        rows_(extent(op.operands[0], "rows")),
+        columns_(extent(op.operands[1], "columns")) {}
+
+  void write() {
+    const bool pads = op_.operands.size() > 4;
+    if (op_.attributes.flag("transpose") && from_ != Memory::l1 && (from_ != Memory::global || to_ != Memory::l1)) {
+      writer_.refuse("a transposing copy from {} to {}", from_, to_);
+    }
+    if (pads && to_ == Memory::l1) clear_l1();
+    const Expr has_work = rows_ > 0 && columns_ > 0;
+    if (!ir::is_constant(has_work, 1)) writer_.open("if ({})", has_work);
+    if (from_ == Memory::l0c) {
+      from_accumulator();
+    } else if (to_ == Memory::l1) {
+      from_ == Memory::ub ? from_ub_to_l1() : load_l1();
+    } else {
+      from_ == Memory::l1 ? load_l0() : through_ub();
+    }
+    if (!ir::is_constant(has_work, 1)) writer_.close();
+    if (pads && to_ == Memory::ub) pad_ub();
+  }
+
+ private:
+  Expr extent(const Expr& given, const char* name) {
+    if (given.is(ir::ExprKind::constant)) return ir::cast(ir::Scalar::int32, given);
+    const Expr variable = ir::variable(name);
+    writer_.block({ir::make_let(variable, ir::cast(ir::Scalar::int32, ir::maximum(given, 0)))});
+    return variable;
+  }
+  std::string extents() const { return format(", {}, {}", writer_.value(rows_), writer_.value(columns_)); }
+
+  // The move may see the box in another shape. Four-bit elements move as bytes.
+  Operand rows_in_ub(const Region& region, const Expr& given_pitch) const {
+    const Operand operand = ub_operand(writer_, ir::point(region.buffer, region.starts));
+    const int64_t all = ir::element_count(region.buffer);
+    const int64_t pitch = std::max<int64_t>(ir::as_integer(given_pitch).value_or(all), 1);
+    const Window box = window_of(region, op_.span);
+    const Expr most_rows = ir::same(box.pitch, given_pitch) ? box.rows : element_count(region) / pitch;
+    const int bits = region.buffer->element.bits();
+    return {operand.type,
+            operand.address,
+            rows_,
+            columns_ * bits / operand.type.bits(),
+            std::max<int64_t>(ir::as_integer(most_rows).value_or(all / pitch), 1),
+            pitch * bits / operand.type.bits()};
+  }
+
+  void store(const std::string& tile, const std::string& tensor) const {
+    const std::string_view combiner = op_.attributes.text("combiner");
+    if (!combiner.empty() && combiner != "sum") writer_.refuse("a copy that takes the {}", combiner);
+    writer_.line("auto tw_from = {};", tile);
+    writer_.line("auto tw_to = {};", tensor);
+    const bool has_relu = op_.attributes.flag("relu");
+    const std::string options =
+        format("<decltype(tw_from), decltype(tw_to), pto::AtomicType::Atomic{}{}>", combiner.empty() ? "None" : "Add",
+               has_relu ? ", pto::ReluPreMode::NormalRelu" : "");
+    writer_.line("pto::TSTORE{}(tw_to, tw_from);", combiner.empty() && !has_relu ? "" : options);
+  }
+
+  void through_ub() const {
+    const bool is_load = from_ == Memory::global;
+    Operand near = is_load ? rows_in_ub(target_, op_.operands[3]) : rows_in_ub(source_, op_.operands[2]);
+    if (from_ == to_) {
+      write_conversion(writer_, rows_in_ub(target_, op_.operands[3]), near, op_.attributes.text("rounding", "even"));
+      return;
+    }
+    const Region& far = is_load ? source_ : target_;
+    const Expr pitch = op_.operands[is_load ? 2 : 3] * far.buffer->element.bits() / near.type.bits();
+    if (near.is_dense() && ir::is_constant(pitch, near.pitch)) near = near.as_one_row();
+    if (source_.buffer->element != target_.buffer->element ||
+        (near.most_rows > 1 && near.pitch * near.size() % block_bytes != 0)) {
+      by_elements();
+      return;
+    }
+    const std::string tensor = global_tile(writer_, far, writer_.tile_type(near.type), near.rows, near.columns,
+                                           near.most_rows == 1 ? near.columns : pitch);
+    declare_tile(writer_, "tw_tile", near);
+    if (is_load) {
+      writer_.line("auto tw_from = {};", tensor);
+      writer_.line("pto::TLOAD(tw_tile, tw_from);");
+    } else {
+      store("tw_tile", tensor);
+    }
+  }
+
+  // No engine converts on this way, or steps by less than a block.
+  void by_elements() const {
+    if (op_.attributes.has("combiner"))
+      writer_.refuse("an atomic copy that converts, or whose rows are not whole blocks");
+    writer_.line("tw::flush();");
+    write_scalar_loop(writer_, rows_ * columns_, [&](const Expr& index) {
+      const auto place = [&](const Region& region, const Expr& pitch) {
+        return offset_of(region.buffer, region.starts) + index / columns_ * pitch + index % columns_;
+      };
+      const Expr value = ir::load(flat_view(source_), {place(source_, op_.operands[2])});
+      return ir::make_store(flat_view(target_), {place(target_, op_.operands[3])},
+                            ir::cast(target_.buffer->element, value));
+    });
+    writer_.line("tw::flush();");
+  }
+
+  void pad_ub() const {
+    const Operand tile = rows_in_ub(target_, op_.operands[3]);
+    const int64_t block = block_bytes / tile.size();
+    if (tile.most_rows > 1 && tile.pitch % block != 0) {
+      write_scalar_loop(writer_, op_.operands[4] * op_.operands[5], [&](const Expr& index) {
+        const Expr row = index / op_.operands[5];
+        const Expr column = index % op_.operands[5];
+        const Expr place = offset_of(target_.buffer, target_.starts) + row * op_.operands[3] + column;
+        return ir::make_branch(row >= rows_ || column >= columns_,
+                               {ir::make_store(flat_view(target_), {place}, op_.operands[6])});
+      });
+      return;
+    }
+    writer_.line("tw::pad<{}, {}>({}{}, {}, {}, {});", writer_.scalar_type(target_.buffer->element),
+                 round_up(tile.pitch, block), tile.address, extents(), op_.operands[4], op_.operands[5],
+                 op_.operands[6]);
+  }
+
+  // The load itself fills only the rest of its last block of columns, and only with zeros.
+  void clear_l1() const {
+    const Expr is_short = rows_ < op_.operands[4] || columns_ < op_.operands[5];
+    if (ir::is_constant(is_short, 0)) return;
+    const Expr& padding = op_.operands[6];
+    if (!padding.is(ir::ExprKind::constant) || padding->integer != 0 || padding->real != 0) {
+      writer_.refuse("padding in L1 that is not zero");
+    }
+    const Matrix matrix = matrix_of(writer_, target_);
+    const auto [rows, columns] = constant_extents(writer_, target_);
+    writer_.line("if ({}) tw::clear_l1<{}, {}>({}, {});", is_short, rows, matrix.rows, matrix.address(),
+                 ceil_divide(columns, matrix.block));
+  }
+
+  void load_l1() const {
+    const Matrix matrix = matrix_of(writer_, target_);
+    const bool transposes = op_.attributes.flag("transpose");
+    if (transposes && writer_.kernel.chip == Chip::a3) writer_.refuse("a transposing copy into L1 on the {}", Chip::a3);
+    writer_.line("auto tw_to = {};", matrix.tile(writer_, matrix.address(), extents()));
+    writer_.line("auto tw_from = {};",
+                 global_tile(writer_, source_, matrix.type, rows_, columns_, op_.operands[2], transposes));
+    writer_.line("pto::TLOAD(tw_to, tw_from);");
+  }
+
+  void from_ub_to_l1() const {
+    const Matrix matrix = matrix_of(writer_, target_);
+    const Operand rows = rows_in_ub(source_, op_.operands[2]);
+    const Expr block = ir::variable("block");
+    writer_.open("for (int32_t {0} = 0; {1}; ++{0})", block, block * matrix.block < columns_);
+    writer_.line("copy_ubuf_to_cbuf((__cbuf__ void*)uint64_t({}), tw::at<uint8_t>({}), 0, {}, 1, {}, 0);",
+                 matrix.address() + block * (matrix.rows * block_bytes), rows.address + block * block_bytes, rows_,
+                 ceil_divide(rows.pitch, matrix.block) - 1);
+    writer_.close();
+  }
+
+  void load_l0() const {
+    const Matrix whole = matrix_of(writer_, source_);
+    const Matrix part = matrix_of(writer_, target_);
+    writer_.line("auto tw_to = {};", part.tile(writer_, part.start));
+    if (op_.attributes.flag("transpose")) {
+      writer_.line("auto tw_from = tw::l1<{}, {}, {}, true>({});", whole.type, whole.columns, whole.rows, whole.start);
+      writer_.line("pto::TEXTRACT(tw_to, tw_from, {}, {});", whole.column, whole.row);
+    } else {
+      writer_.line("auto tw_from = {};", whole.tile(writer_, whole.start));
+      writer_.line("pto::TEXTRACT(tw_to, tw_from, {}, {});", whole.row, whole.column);
+    }
+  }
+
+  void from_accumulator() const {
+    const Matrix sums = matrix_of(writer_, source_);
+    const std::string tile = sums.tile(writer_, sums.address(), extents());
+    if (to_ == Memory::global) {
+      store(tile, global_tile(writer_, target_, writer_.tile_type(target_.buffer->element), rows_, columns_,
+                              op_.operands[3]));
+      return;
+    }
+    writer_.line("auto tw_from = {};", tile);
+    std::string options = op_.attributes.flag("relu") ? "pto::ReluPreMode::NormalRelu" : "pto::ReluPreMode::NoRelu";
+    if (to_ == Memory::ub) {
+      declare_tile(writer_, "tw_to", rows_in_ub(target_, op_.operands[3]));
+      options = format("pto::AccToVecMode::SingleModeVec{}, {}", op_.attributes.integer("vector_core"), options);
+    } else {
+      const Matrix matrix = matrix_of(writer_, target_);
+      writer_.line("auto tw_to = {};", matrix.tile(writer_, matrix.address(), extents()));
+    }
+    writer_.line("pto::TMOV<decltype(tw_to), decltype(tw_from), {}>(tw_to, tw_from);", options);
+  }
+
+  Writer& writer_;
+  const Op& op_;
+  const Region& source_;
+  const Region& target_;
+  Memory from_;
+  Memory to_;
+  Expr rows_;
+  Expr columns_;
+};
+
+}  // namespace
+
+void write_move(Writer& writer, const Op& op) { MoveWriter(writer, op).write(); }
+
+void write_matmul(Writer& writer, const Op& op) {
+  for (size_t index = 0; index < op.regions.size(); ++index) {
+    const Region& region = op.regions[index];
+    const Matrix matrix = matrix_of(writer, region);
+    const auto [rows, columns] = constant_extents(writer, region);
+    if (index == 2 && (!ir::is_constant(matrix.row, 0) || !ir::is_constant(matrix.column, 0))) {
+      writer.refuse("a product into the middle of `{}`", region.buffer->name);
+    }
+    // With one row the cube would switch to its layout for vectors.
+    const int64_t taken = index != 1 && rows == 1 ? fractal_rows : rows;
+    writer.line("auto tw_{} = {};", "abc"[index],
+                matrix.tile(writer, matrix.start, format(", {}, {}", taken, columns)));
+  }
+  const Expr& clears = op.operands[0];
+  const char* first = "pto::TMATMUL(tw_c, tw_a, tw_b);";
+  const char* later = "pto::TMATMUL_ACC(tw_c, tw_c, tw_a, tw_b);";
+  if (clears.is(ir::ExprKind::constant)) {
+    writer.line("{}", clears->integer != 0 ? first : later);
+  } else {
+    writer.line("if ({}) {}", clears, first);
+    writer.line("else {}", later);
+  }
+}
+
+}  // namespace tilewright::ascend

@@ -1,0 +1,152 @@
+"""Device source and the launch path. No test here has an NPU: the memory is the host's, and only claims to be one's.
+
+With the PTO headers and g++ 14 (docs/ascend.md says how), the source also runs on the vendor's CPU model.
+"""
+
+import ctypes
+import os
+from pathlib import Path
+
+import adapter_kernels
+import mainline_kernels
+import numpy as np
+import pytest
+
+import tilewright
+import tilewright.ascend.language as Mainline
+import tilewright.language as T
+
+needs_the_model = pytest.mark.skipif("TILEWRIGHT_PTO_INCLUDE" not in os.environ, reason="no PTO headers")
+_pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class OnNpu:
+    def __init__(self, array):
+        self.array = array
+
+    def __dlpack__(self):
+        is_brain_float = self.array.dtype.name == "bfloat16"
+        capsule = (self.array.view(np.uint16) if is_brain_float else self.array).__dlpack__()
+        tensor = _pointer_of(capsule, b"dltensor")
+        ctypes.c_int32.from_address(tensor + 8).value = 12  # The device's type.
+        if is_brain_float:
+            ctypes.c_uint8.from_address(tensor + 20).value = 4  # The dtype's code.
+        return capsule
+
+
+def empty(shape, dtype):
+    """A call allocates with this function of the module that its tensors' class is from."""
+    return OnNpu(np.full(shape, 77, dtype))
+
+
+@pytest.fixture
+def model(monkeypatch):
+    monkeypatch.setenv("ASCEND_HOME_PATH", str(Path(__file__).parent / "cann"))
+
+
+@needs_the_model
+@pytest.mark.parametrize(
+    "name", ["vector_add", "rms_norm", "softmax", "tall_softmax", "threads_that_trade", "narrow_floats", "gemm"]
+)
+def test_mainline_on_the_vendor_model(model, name):
+    function, inputs, expected = getattr(mainline_kernels, name)()
+    result = tilewright.compile(function, out_idx=-1)(*map(OnNpu, inputs))
+    np.testing.assert_allclose(result.array, expected, rtol=1e-5, atol=1e-5)
+
+
+@pytest.mark.parametrize("place", ["simulator", pytest.param("vendor model", marks=needs_the_model)])
+@pytest.mark.parametrize("name", ["vector_add", "rms_norm", "softmax", "gemm", "many_functions"])
+def test_adapter(model, name, place):
+    function, inputs, expected = getattr(adapter_kernels, name)()
+    automatic = {"tl.ascend_auto_sync": True, "tl.ascend_auto_cv_combine": True, "tl.ascend_auto_cross_core_sync": True}
+    kernel = tilewright.compile(function, out_idx=-1, pass_configs=automatic)
+    assert "pto::TLOAD" in kernel.get_kernel_source()
+    result = kernel(*inputs) if place == "simulator" else kernel(*map(OnNpu, inputs)).array
+    np.testing.assert_allclose(result, expected, rtol=1e-5, atol=3e-5)
+
+
+RECORDER = r"""#!/bin/sh
+echo "$@" >> "$ASCEND_HOME_PATH/commands"
+while [ "$2" != -o ]; do shift; done
+cp "$1" "$ASCEND_HOME_PATH/source"
+cc -x c - -shared -fPIC -o "$3" <<END
+int tilewright_launch(const long* slots, const long* grids, void* stream) {
+  ((int*)slots[0])[0] = grids[0];
+  return slots[1];
+}
+END
+"""
+
+
+@pytest.fixture
+def cann(tmp_path, monkeypatch):
+    """Its compiler keeps what it is given. Its library stores the grid in the tensor, and returns the scalar."""
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/bisheng").write_text(RECORDER)
+    (tmp_path / "bin/bisheng").chmod(0o755)
+    monkeypatch.setenv("ASCEND_HOME_PATH", str(tmp_path))
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path
+
+
+def probe(**options):
+    count = Mainline.dynamic("count")
+
+    @Mainline.prim_func
+    def kernel(x: Mainline.Tensor((count,), "int32"), status: Mainline.int32):
+        with Mainline.Kernel(count) as core, Mainline.SimtVF(threads=1):
+            x[core] = status
+
+    return tilewright.compile(kernel, **options)
+
+
+def test_a_call_builds_once_and_launches(cann):
+    x = np.zeros(5, np.int32)
+    for _ in range(2):
+        probe()(OnNpu(x), 0)
+    assert x[0] == 5
+    assert (cann / "source").read_text() == probe().get_kernel_source()
+    assert "<<<(grids[0] + 1) / 2, 221184, stream>>>" in probe().get_kernel_source()
+    probe(compile_flags=["-O3"])(OnNpu(x), 0)
+    first, second = (cann / "commands").read_text().splitlines()
+    assert "--cce-aicore-arch=dav-c310 -DREGISTER_BASE -xcce" in first
+    assert second.index("-O3") > second.index("-O2")
+
+
+def test_failures_of_the_launch_path_are_errors(cann, monkeypatch):
+    x = OnNpu(np.zeros(1, np.int32))
+    with pytest.raises(tilewright.DeviceError, match="error 507015"):
+        probe()(x, 507015)
+    with pytest.raises(tilewright.ArgumentError, match="at most 65535 blocks"):
+        probe()(OnNpu(np.zeros(65536, np.int32)), 0)
+    (cann / "bin/bisheng").write_text("#!/bin/sh\necho no such header\nexit 1\n")
+    with pytest.raises(tilewright.DeviceError, match=r"(?s)bisheng failed.*no such header"):
+        probe()(x, 0)
+    monkeypatch.delenv("ASCEND_HOME_PATH")
+    with pytest.raises(tilewright.DeviceError, match="ASCEND_HOME_PATH is not set"):
+        probe()(x, 0)
+
+
+def test_another_dialect_refuses_tensors_on_an_npu():
+    @T.prim_func
+    def kernel(x: T.Tensor((1,), "int32")):
+        with T.Kernel(1):
+            x[0] = 1
+
+    with pytest.raises(tilewright.ArgumentError, match=r"npu:0.*not in an Ascend dialect"):
+        tilewright.compile(kernel, target="cpu")(OnNpu(np.zeros(1, np.int32)))
+
+
+def test_what_has_no_device_form_is_refused_at_its_line():
+    @Mainline.prim_func
+    def kernel(x: Mainline.Tensor((1,), "float32")):
+        with Mainline.Kernel(1):
+            x[0] = Mainline.erf(x[0])
+
+    compiled, x = tilewright.compile(kernel), np.full(1, 9, np.float32)
+    compiled(x)
+    assert x[0] == 1
+    with pytest.raises(tilewright.CompileError, match=r"(?s)`erf` on the scalar unit.*test_device\.py:\d+"):
+        compiled.get_kernel_source()

@@ -1,0 +1,145 @@
+"""The mainline dialect, through lowering to the checking simulator."""
+
+import mainline_kernels
+import numpy as np
+import pytest
+
+import tilewright
+import tilewright.ascend.language as T
+from tilewright.ascend.language import simd as S
+
+CASES = "vector_add rms_norm softmax tall_softmax threads_that_trade narrow_floats gemm split_k chained_products"
+
+
+@pytest.mark.parametrize("name", CASES.split())
+def test_kernels(name):
+    function, inputs, expected = getattr(mainline_kernels, name)()
+    kernel = tilewright.compile(function, out_idx=-1)
+    np.testing.assert_allclose(kernel(*inputs), expected, rtol=1e-5, atol=1e-5)
+    assert "tilewright_launch" in kernel.get_kernel_source()
+
+
+def run_on_tile(body, given=64):
+    """`body(tile, x)` runs between a copy of so many elements into a tile of 128, and a copy of its first 64 out."""
+
+    @T.prim_func
+    def kernel(x: T.Tensor((128,), "float32"), out: T.Tensor((64,), "float32")):
+        with T.Kernel(1):
+            tile = T.alloc_shared((128,), "float32")
+            T.copy(x[:given], tile[:given])
+            body(tile, x)
+            T.copy(tile[:64], out)
+
+    return tilewright.compile(kernel, out_idx=-1)(np.arange(128, dtype=np.float32))
+
+
+def test_warps_exchange_and_loops_diverge():
+    @T.macro
+    def body(tile, x):
+        with T.SimtVF(threads=64):
+            thread, total = T.get_thread_binding(), T.alloc_var("float32")
+            for step in T.serial(thread):
+                if step == 3:
+                    break
+                total += tile[step + 1]
+            tile[thread] = T.warp_reduce_max(tile[thread]) + total
+
+    expected = np.repeat([31, 63], 32) + np.array([0, 1, 3] + [6] * 61)
+    np.testing.assert_array_equal(run_on_tile(body), expected)
+
+
+@pytest.mark.parametrize("is_fenced", [True, False])
+def test_loading_what_the_function_stored_needs_a_fence(is_fenced):
+    @T.macro
+    def body(tile, x):
+        with T.SimdVF():
+            S.vsts(tile[64], S.vadds(S.vld(tile[0]), 1.0))
+            if is_fenced:
+                S.mem_bar("VST_VLD")
+            S.vsts(tile[0], S.vld(tile[64]))
+
+    if is_fenced:
+        np.testing.assert_array_equal(run_on_tile(body), np.arange(1, 65))
+    else:
+        with pytest.raises(tilewright.CheckError, match=r"(?s)`tile`.*mainline\.py:\d+.*mainline\.py:\d+.*VST_VLD"):
+            run_on_tile(body)
+
+
+@pytest.mark.parametrize("lanes", [40, 41])
+def test_unwritten_lanes_matter_only_if_they_reach_the_result(lanes):
+    @T.macro
+    def body(tile, x):
+        with T.SimdVF():
+            S.vsts(tile[0], S.vdupv(S.vcadd(S.vmuls(S.vld(tile[0]), 2.0), S.update_mask(lanes))))
+
+    if lanes == 40:
+        np.testing.assert_array_equal(run_on_tile(body, given=40), np.full(64, 39 * 40))
+    else:
+        with pytest.raises(tilewright.CheckError, match=r"unwritten part of `tile` reaches `out`"):
+            run_on_tile(body, given=40)
+
+
+@pytest.mark.parametrize(("start", "finding"), [(4, "off the 32-byte grid"), (72, "`tile`")])
+def test_a_store_off_the_grid_or_past_the_end_is_found(start, finding):
+    @T.macro
+    def body(tile, x):
+        with T.SimdVF():
+            S.vsts(tile[start], S.vld(tile[0]))
+
+    with pytest.raises(tilewright.CheckError, match=finding):
+        run_on_tile(body)
+
+
+@T.macro
+def parallel_outside(tile, x):
+    for i in T.Parallel(64):
+        tile[i] = 0
+
+
+@T.macro
+def global_in_simd(tile, x):
+    with T.SimdVF():
+        S.vsts(tile[0], S.vdup(x[0], "float32"))
+
+
+@T.macro
+def assigns_outer_variable(tile, x):
+    count = T.alloc_var("int32")
+    with T.SimtVF():
+        count += 1
+
+
+@T.macro
+def fragment_escapes(tile, x):
+    with T.SimtVF():
+        values = T.alloc_fragment((128,), "float32")
+        T.clear(values)
+    with T.SimtVF():
+        T.copy(values, tile)
+
+
+@T.macro
+def converting_copy(tile, x):
+    T.copy(tile, T.alloc_shared((128,), "float16"))
+
+
+@T.macro
+def mixed_registers(tile, x):
+    with T.SimdVF():
+        S.vadd(S.vld(tile[0]), S.vci(0, "int32"))
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        (parallel_outside, "must stand inside a vector function"),
+        (global_in_simd, "which T.SimdVF cannot reach"),
+        (assigns_outer_variable, "cannot assign to `count`"),
+        (fragment_escapes, "`values`"),
+        (converting_copy, "convert inside a vector function"),
+        (mixed_registers, "float32x64 and a int32x64"),
+    ],
+)
+def test_misuse_is_refused_at_its_line(body, message):
+    with pytest.raises(tilewright.CompileError, match=rf"(?s)(?=.*{message})(?=.*test_mainline\.py:\d+)"):
+        run_on_tile(body)
