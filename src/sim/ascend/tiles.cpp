@@ -107,14 +107,17 @@ constexpr int64_t strip_columns = 16;
 [[gnu::target_clones("avx2", "default")]]
 #endif
 void multiply_strip(float* out, const float* left, const float* right, int64_t count, int64_t depth, int64_t pitch) {
-  using Eight [[gnu::vector_size(32), gnu::aligned(4), gnu::may_alias]] = float;
+  using Eight [[gnu::vector_size(32)]] = float;
   Eight sums[strip_rows][2] = {};
   for (int64_t step = 0; step < count; ++step) {
-    const auto* row = reinterpret_cast<const Eight*>(right + step * pitch);
+    Eight low;
+    Eight high;
+    std::memcpy(&low, right + step * pitch, sizeof(low));
+    std::memcpy(&high, right + step * pitch + 8, sizeof(high));
 #pragma GCC unroll 4
     for (int64_t index = 0; index < strip_rows; ++index) {
-      sums[index][0] += left[index * depth + step] * row[0];
-      sums[index][1] += left[index * depth + step] * row[1];
+      sums[index][0] += left[index * depth + step] * low;
+      sums[index][1] += left[index * depth + step] * high;
     }
   }
   std::memcpy(out, sums, sizeof(sums));
