@@ -377,7 +377,7 @@ class ThreadFunction {
   std::vector<std::string> arguments_;
   ir::Substitution values_;
   std::map<Buffer, Buffer, ir::BufferOrder> copies_;
-  std::map<Buffer, int64_t, ir::BufferOrder> scratch_;
+  std::map<Buffer, Expr, ir::BufferOrder> scratch_;
   int64_t used_ = 0;
   int64_t next_address_ = 0;
 };

@@ -140,7 +140,11 @@ class VectorWriter {
  public:
   VectorWriter(Writer& writer, const Op& op) : writer_(writer), op_(op), function_(op.attributes.text("function")) {
     for (const ir::Region& region : op.regions) tiles_.push_back(ub_operand(writer, region));
-    if (op.attributes.flag("scratch")) tiles_.pop_back();
+    if (!op.attributes.flag("scratch")) return;
+    const Operand& arena = tiles_.back();
+    if (arena.is_dense() && element_count(op.regions.back()).is(ir::ExprKind::constant))
+      writer.arena = arena.as_one_row();
+    tiles_.pop_back();
   }
 
   void write() {

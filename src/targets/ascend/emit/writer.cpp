@@ -204,16 +204,20 @@ const Expr& Writer::address_of(const ir::Buffer& buffer) {
   return entry->second;
 }
 
-int64_t Writer::scratch_address() const {
+Operand Writer::scratch() const {
   int64_t end = 0;
   for (const auto& [buffer, place] : kernel.placements) {
     if (place.memory == Memory::ub) end = std::max(end, place.address + place.versions * place.version_bytes);
   }
-  return round_up(end, block_bytes);
+  end = round_up(end, block_bytes);
+  const int64_t left = capacity_of(kernel.chip, Memory::ub, kernel.has_threads).usable - end;
+  return arena && arena->pitch * arena->size() > left ? *arena : Operand{ir::Scalar::uint8, end, 1, left, 1, left};
 }
 
+Expr Writer::scratch_address() const { return scratch().address; }
+
 int64_t Writer::scratch_bytes(int64_t needed) const {
-  const int64_t left = capacity_of(kernel.chip, Memory::ub, kernel.has_threads).usable - scratch_address();
+  const int64_t left = scratch().pitch * scratch().size();
   if (left < needed) {
     throw ir::CompileError(span, "on the device this needs {} bytes of scratch in UB, but {} are left", needed, left)
         .hint("make the tiles smaller");
@@ -247,6 +251,7 @@ void Writer::declare_locals(const ir::Block& body) {
 void Writer::block(const ir::Block& body) {
   for (const Op& op : body) {
     if (op.span.file) span = op.span;
+    arena.reset();
     if (!write_control(*this, op) && !write_ordering(*this, op) && !write_thread_statement(*this, op)) statement(op);
   }
 }

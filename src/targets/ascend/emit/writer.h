@@ -33,8 +33,9 @@ class Writer {
   const LoweredKernel& kernel;
   const Core core;
   std::string& callees;
-  bool is_thread = false;  // In a SIMT function, which has UB buffers as pointers.
-  ir::Span span;           // Of the statement being written.
+  bool is_thread = false;        // In a SIMT function, which has UB buffers as pointers.
+  std::optional<Operand> arena;  // The `tmp` of the statement being written.
+  ir::Span span;                 // Of the statement being written.
 
   template <typename... Values>
   void line(std::string_view pattern, const Values&... values) {
@@ -63,8 +64,9 @@ class Writer {
   std::string tile_value(const ir::Expr& expression);  // In the type that a tile's elements have.
   const ir::Expr& address_of(const ir::Buffer& buffer);
 
-  // What is left of UB above the kernel's buffers. Nothing stays there from one statement to the next.
-  int64_t scratch_address() const;
+  // What is left of UB above the kernel's buffers, or the arena if that is larger. Nothing stays there from one
+  // statement to the next.
+  ir::Expr scratch_address() const;
   int64_t scratch_bytes(int64_t needed) const;
 
   template <typename... Values>
@@ -86,6 +88,7 @@ class Writer {
   void add_line(const std::string& content);
   [[noreturn]] void refuse_text(const std::string& what) const;
   void statement(const ir::Op& op);
+  Operand scratch() const;
 
   std::string operand(const ir::Expr& expression);
   std::string helper(std::string_view function) const;
