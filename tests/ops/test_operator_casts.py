@@ -97,7 +97,10 @@ def test_scales_alone_given_scales_and_given_outputs():
 @pytest.mark.parametrize(("fmt", "block", "flags"), [("e4m3", (1, 128), {}), ("e2m1", (32, 32), PACKED)])
 def test_requantising(fmt, block, flags):
     pair = reference.cast(normal(45, 256), fmt, block, **flags)
-    same(quant.per_token_cast(pair, "e4m3", 32, block), reference.cast(pair, "e4m3", (1, 32), x_block_size=block))
+    expected = reference.cast(pair, "e4m3", (1, 32), x_block_size=block)
+    same(quant.per_token_cast(pair, "e4m3", 32, block), expected)
+    if fmt == "e2m1":  # The block size stands where releases before 2.0 had it.
+        same(quant.per_token_cast_with_sf_only(pair, "e4m3", 32, block), expected[1])
 
 
 def test_stochastic_per_token_cast():

@@ -8,13 +8,13 @@ from typing import Any, TypeVar, cast
 import torch
 
 Test = Callable[[tuple[Any, ...], dict[str, Any]], object]
-_Function = TypeVar("_Function", bound=Callable[..., Any])
+Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def also_takes(earlier: Callable[..., Any], when: Test) -> Callable[[_Function], _Function]:
+def also_takes(earlier: Callable[..., Any], when: Test) -> Callable[[Function], Function]:
     """A call goes to `earlier` if it has a keyword that only that takes, or if `when(arguments, keywords)` holds."""
 
-    def decorate(current: _Function) -> _Function:
+    def decorate(current: Function) -> Function:
         keywords = inspect.signature(earlier).parameters.keys() - inspect.signature(current).parameters.keys()
 
         @functools.wraps(current)
@@ -22,7 +22,7 @@ def also_takes(earlier: Callable[..., Any], when: Test) -> Callable[[_Function],
             is_earlier = when(arguments, named) or not keywords.isdisjoint(named)
             return (earlier if is_earlier else current)(*arguments, **named)
 
-        return cast(_Function, choose)
+        return cast(Function, choose)
 
     return decorate
 

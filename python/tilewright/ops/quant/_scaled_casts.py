@@ -4,12 +4,31 @@ For a group, in float32: `peak = max(absmax, floor)`, `sf = peak / M` and `data 
 is the format's largest value. docs/operators.md describes the flags, which choose how scales are rounded and stored.
 """
 
+from collections.abc import Callable
+from typing import Any
+
 import torch
 
 from tilewright.ops._checks import check_choice, check_pair, require
+from tilewright.ops._versions import Function, also_takes
 from tilewright.ops.quant._e5m6 import cast_to_e5m6
 from tilewright.ops.quant._quantize import Task, quantize
 from tilewright.ops.quant._scaling import QuantTensor, check_block, column_groups, output_scaling, row_groups
+
+
+def _also_takes_a_block_at(position: int) -> Callable[[Function], Function]:
+    """Before 2.0, `x_block_size` stood there, ahead of the flags."""
+
+    def decorate(current: Function) -> Function:
+        def earlier(*arguments: Any, **named: Any) -> Any:
+            return current(*arguments[:position], *arguments[position + 1 :], x_block_size=arguments[position], **named)
+
+        def has_block(arguments: tuple[Any, ...], _: object) -> bool:
+            return len(arguments) > position and isinstance(arguments[position], tuple | list | None)
+
+        return also_takes(earlier, when=has_block)(current)
+
+    return decorate
 
 
 def per_token_cast(
@@ -36,6 +55,7 @@ def per_token_cast(
     return quantize(x, scaling, task, x_block_size=x_block_size, out=data, sf=scales)
 
 
+@_also_takes_a_block_at(3)
 def per_token_cast_with_sf_only(
     x: torch.Tensor | QuantTensor,
     fmt: str,
@@ -55,6 +75,7 @@ def per_token_cast_with_sf_only(
     return quantize(x, scaling, Task.SCALES_ONLY, x_block_size=x_block_size, sf=out_sf)[1]
 
 
+@_also_takes_a_block_at(4)
 def per_token_cast_with_precomputed_sf(
     x: torch.Tensor | QuantTensor,
     fmt: str,
