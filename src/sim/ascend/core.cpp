@@ -12,7 +12,7 @@ using Kind = Step::Kind;
 
 constexpr size_t queue_limit = 1024;  // More than any hardware's, so a full one is a hang there too.
 
-void join(Clock& into, const Clock& other) {
+void catch_up(Clock& into, const Clock& other) {
   for (size_t line = 0; line < into.size(); ++line) into[line] = std::max(into[line], other[line]);
 }
 
@@ -138,13 +138,13 @@ bool Core::execute(Issued& issued, const Clock& at_issue) {
   const int64_t first_line = position() * lines_per_core;
   const size_t line = index(step.pipe);
   Clock& own = clock(step.pipe);
-  join(own, at_issue);
+  catch_up(own, at_issue);
   switch (step.kind) {
     case Kind::set_flag: flag_of(issued).fired.push_back(complete(step)); return true;
     case Kind::wait_flag: {
       std::deque<Signal>& fired = flag_of(issued).fired;
       if (fired.empty()) return false;
-      join(own, *fired.front().clock);
+      catch_up(own, *fired.front().clock);
       fired.pop_front();
       return true;
     }
@@ -157,7 +157,7 @@ bool Core::execute(Issued& issued, const Clock& at_issue) {
           return false;
         }
         ++ticks_[line];
-        for (const Clock& other : clocks_) join(own, other);
+        for (const Clock& other : clocks_) catch_up(own, other);
         std::copy_n(ticks_.begin(), ascend::pipe_count, own.begin() + first_line);
       }
       own[first_line + line] = ticks_[line];
@@ -251,7 +251,7 @@ bool Core::receive(const Issued& issued) {
   }
   for (const int64_t sender : senders) {
     const auto found = inbox_.find({id, sender});
-    join(clock(step.pipe), *found->second.front().clock);
+    catch_up(clock(step.pipe), *found->second.front().clock);
     found->second.pop_front();
     if (found->second.empty()) inbox_.erase(found);
   }
