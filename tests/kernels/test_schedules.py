@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from kernel_support import exact, filled, normal, same, whole
+from runners import Runner
 
 import tilewright
 import tilewright.language as T
@@ -105,6 +106,8 @@ def crowded_product(shows_threads=False):
 
 
 PRODUCT_REWRITES = [
+    "deferred_stores",
+    "deferred_stores",
     "block_order",
     "dependent_launch",
     "folded_clears",
@@ -141,7 +144,7 @@ def test_unknown_rewrite_is_refused():
 @pytest.mark.parametrize("switched_off", [(), ("persistence",), ("warp_stores",), ("tma",)], ids=str)
 def test_product_over_more_tiles_than_processors(run, switched_off):
     kernel = compiled(biased_product(), *switched_off)
-    for m, n, k in [(300, 520, 72), (8, 8, 0)]:
+    for m, n, k in [(300, 520, 72), (300, 520, 136), (8, 8, 0)]:  # Only 136 gives each panel of a store a trip.
         a, b = whole(m, k, dtype="float16", low=-2, high=3), whole(k, n, dtype="float16", low=-2, high=3, seed=1)
         c = filled(m, n, dtype="float16")
         run(kernel, a, b, c)
@@ -209,3 +212,12 @@ def test_a_tile_of_a_dynamic_grid_is_located_once():
     text = lowered(biased_product())
     assert text.count("// band_height") == 2  # By the producer, and by the other warps.
     assert "block_y" not in text
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("k", [96, 128, 264])
+def test_each_block_of_a_real_gpu_stores_several_tiles(k):
+    a, b = whole(3000, k, dtype="float16", low=-2, high=3), whole(k, 4104, dtype="float16", low=-2, high=3, seed=1)
+    c = filled(3000, 4104, dtype="float16")
+    Runner("cuda", is_gpu=True)(compiled(biased_product()), a, b, c)
+    same(c, a.astype(np.float32) @ b.astype(np.float32) + 3)

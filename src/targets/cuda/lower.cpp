@@ -70,6 +70,7 @@ std::vector<passes::Pass> pipeline(Plan& plan) {
       {"insert_barriers", passes::insert_barriers},               // Reusing memory creates new hazards.
       own("budget_registers", budget_registers),                  // Needs to know how many blocks fit.
       own("number_barriers", number_barriers),
+      own("defer_stores", defer_stores),                          // Only into registers that are left over.
       own("split_edge_trips", split_edge_trips),                  // Late, so that no pass has two copies to work on.
       own("describe_storage", describe_storage),
   };
@@ -82,6 +83,7 @@ constexpr std::array optimizations{"async_copies",
                                    "deeper_pipelines",
                                    "deferred_joins",
                                    "deferred_scales",
+                                   "deferred_stores",
                                    "dependent_launch",
                                    "edge_masks",
                                    "edge_trips",

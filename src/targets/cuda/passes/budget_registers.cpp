@@ -113,14 +113,16 @@ void budget_registers(ir::Kernel& kernel, const ir::Program& program, Plan& plan
   while (blocks > 1 && (best_limit() < needed || limit_at_entry(most_started, blocks) < least)) --blocks;
   kernel.attributes.set("min_blocks_per_processor", blocks);
   const int64_t alone = limit_at_entry(kernel.threads, blocks);
+  kernel.attributes.set("register_limit", alone);
   if (best_limit() == alone || alone >= needed + registers_for_scalars) return;
 
   const int64_t producer_limit = limit_after_handover(consumers, blocks, 40) >= needed ? 40 : 24;
+  const int64_t limit = limit_after_handover(consumers, blocks, producer_limit);
+  kernel.attributes.set("register_limit", limit);
   kernel.threads = consumers + warp_group_size;
   producer.attributes.set("count", warp_group_size);
   producer.body().insert(producer.body().begin(), set_limit(producer_limit, false, kernel.span));
-  others.body().insert(others.body().begin(),
-                       set_limit(limit_after_handover(consumers, blocks, producer_limit), true, kernel.span));
+  others.body().insert(others.body().begin(), set_limit(limit, true, kernel.span));
 }
 
 }  // namespace tilewright::cuda

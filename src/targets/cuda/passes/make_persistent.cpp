@@ -124,6 +124,7 @@ void make_persistent(ir::Kernel& kernel, const ir::Program& program, Plan& plan)
   ir::append(body, std::move(kernel.body));
   kernel.body = only(
       ir::make_loop(turn, (total - kernel.block_index[0] + workers - 1) / workers, std::move(body), "serial", span));
+  kernel.body.front().attributes.set("persistent", 1);
   // A second slot lets the next block's single loads start before this block is done with its own.
   constexpr int64_t barrier_bytes = 1024;
   if (found.shared_bytes() + found.single_bytes + barrier_bytes <= plan.target.shared_capacity()) {

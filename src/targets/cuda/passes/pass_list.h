@@ -44,6 +44,7 @@ PassSignature lower_tile_statements;
 PassSignature flatten_on_chip_accesses;
 PassSignature budget_registers;
 PassSignature number_barriers;
+PassSignature defer_stores;
 PassSignature split_edge_trips;
 PassSignature describe_storage;
 

@@ -79,6 +79,7 @@ class WarpStore {
     ir::Op group =
         ir::make_group(format("copy {} to {}", source_->name, copy_.regions[1].buffer->name), std::move(block), span);
     group.attributes.set("ordered", 1);
+    group.attributes.set("stores_by_warps", 1);
     return group;
   }
 
