@@ -18,6 +18,8 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+import plot
+
 Row = dict[str, Any]
 STARTUP_SECONDS = 240  # For importing torch and compiling every kernel.
 
@@ -114,6 +116,7 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=7, help="samples of each contender")
     parser.add_argument("--timeout", type=float, help="seconds before a contender counts as hung")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the results here too")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw them as an SVG picture")
     parser.add_argument("--dry-run", action="store_true", help="small shapes on the CPU, to try the benchmark itself")
     options = parser.parse_args()
     if options.rounds < 1:
@@ -127,6 +130,8 @@ def main() -> int:
         supervisor.run()
     if not supervisor.rows:
         parser.error("no case matches")
+    if options.plot:
+        options.plot.write_text(plot.picture([plot.kernels_panel({**supervisor.machine, "rows": supervisor.rows})]))
     return int(any("error" in row for row in supervisor.rows))
 
 

@@ -107,7 +107,6 @@ def crowded_product(shows_threads=False):
 
 PRODUCT_REWRITES = [
     "deferred_stores",
-    "deferred_stores",
     "block_order",
     "dependent_launch",
     "folded_clears",
