@@ -1,5 +1,6 @@
-// An entry is one file: a header, the whole key, then the binary. Its name is only a digest, and the
-// stored key is compared in full, so two keys with one digest cost a rebuild and never a wrong binary.
+// An entry is one file: a header with the whole key, a checksum, then the binary. Its name is only a digest, and the
+// stored key is compared in full, so two keys with one digest cost a rebuild and never a wrong binary. The checksum
+// covers the key too, so that the end of one entry cannot pass for another's.
 #include "runtime/cache.h"
 
 #include <dirent.h>
@@ -102,7 +103,7 @@ std::optional<std::string> read_entry(const std::string& path, const std::string
   if (::read(file.number(), bytes.data(), bytes.size()) != status.st_size) return std::nullopt;
   if (bytes.size() < header.size() + digest_length || !bytes.starts_with(header)) return std::nullopt;
   std::string binary = bytes.substr(header.size() + digest_length);
-  if (bytes.compare(header.size(), digest_length, digest_of(binary)) != 0) return std::nullopt;
+  if (bytes.compare(header.size(), digest_length, digest_of(header + binary)) != 0) return std::nullopt;
   ::futimens(file.number(), nullptr);  // Marks it as recently used.
   return binary;
 }
@@ -182,7 +183,7 @@ std::string cached_binary(const CacheKey& key, FunctionRef<std::string()> build)
   const BuildLock lock(path + ".lock");
   if (auto binary = read_entry(path, header)) return *std::move(binary);
   std::string binary = build();
-  const std::string entry = header + digest_of(binary) + binary;
+  const std::string entry = header + digest_of(header + binary) + binary;
   write_entry(path, entry);
   evict_after_storing(static_cast<int64_t>(entry.size()));
   return binary;

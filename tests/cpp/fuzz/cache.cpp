@@ -68,7 +68,7 @@ int main(int count, char** arguments) {
   std::string folder = fs::temp_directory_path() / "tilewright-fuzz-XXXXXX";
   if (::mkdtemp(folder.data()) == nullptr) return EXIT_FAILURE;
   ::setenv("TILEWRIGHT_CACHE_DIR", folder.c_str(), 1);
-  const int status = fuzz::run_trials(count, arguments, attempt);
+  const int status = fuzz::run_trials(count, arguments, &attempt);
   fs::remove_all(folder);
   return status;
 }
