@@ -2,8 +2,8 @@
 
     python benchmarks/checker.py [--target sm_80]
 
-Each case runs at its usual size and at ten times that, in a fresh process, with every block checked. Time is the
-CPU time of the call. Memory is how far the call raises the process's peak, and includes the output.
+Each case runs at a unit test's size and at 10 and 100 times that, in a fresh process, with every block checked. Time
+is the CPU time of the call. Memory is how far the call raises the process's peak, and includes the output.
 """
 
 import argparse
@@ -11,7 +11,6 @@ import concurrent.futures
 import functools
 import multiprocessing
 import os
-import resource
 import sys
 import time
 from collections.abc import Callable
@@ -24,10 +23,11 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "examples"))
 
 Call = Callable[[], object]
+SCALES = (1, 10, 100)
 
 
 def ones_and_zeros(*shape: int, dtype: Any = np.float16) -> np.ndarray:
-    """Made with no wider temporary, which would hide the call's own peak."""
+    """Made with no wide temporary, whose memory the call could reuse unseen."""
     return np.random.default_rng(0).integers(0, 2, shape, np.int8).astype(dtype)
 
 
@@ -59,11 +59,12 @@ CASES: dict[str, Callable[[int], Call]] = {
 
 
 def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
 def measure(case: str, scale: int) -> tuple[float, float]:
     call = CASES[case](scale)
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak to what is in use.
     memory, start = peak_megabytes(), time.process_time()
     call()
     return time.process_time() - start, peak_megabytes() - memory
@@ -72,15 +73,15 @@ def measure(case: str, scale: int) -> tuple[float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--target", default="sm_90a", help="the architecture to lower for")
-    os.environ.update(TILEWRIGHT_CHECK="1", TILEWRIGHT_TARGET=parser.parse_args().target)
-    print(f"{'':38}{'usual':>18}{'ten times':>18}{'time ratio':>12}")
+    os.environ.update(TILEWRIGHT_CHECK="1", TILEWRIGHT_CHECK_BLOCKS="all", TILEWRIGHT_TARGET=parser.parse_args().target)
+    print(f"{'':38}" + "".join(f"{scale:16} x" for scale in SCALES))
     for case in CASES:
         results = []
-        for scale in (1, 10):
+        for scale in SCALES:
             with concurrent.futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
                 results.append(process.submit(measure, case, scale).result())
         cells = "".join(f"{seconds:8.2f} s{megabytes:5.0f} MB" for seconds, megabytes in results)
-        print(f"{case:38}{cells}{results[1][0] / results[0][0]:12.1f}", flush=True)
+        print(f"{case:38}{cells}", flush=True)
 
 
 if __name__ == "__main__":

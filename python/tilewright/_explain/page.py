@@ -24,7 +24,7 @@ table { border-collapse: collapse; }
 th, td { text-align: left; vertical-align: baseline; padding: 3px 20px 3px 0; border-bottom: 1px solid var(--rule); }
 tbody th { font-weight: 600; white-space: nowrap; }
 code, pre { font: 12px/1.5 ui-monospace, monospace; margin: 0; }
-.figures { display: flex; flex-wrap: wrap; gap: 16px 24px; margin-top: 12px; }
+.figures { display: flex; flex-wrap: wrap; align-items: flex-start; gap: 16px 24px; margin-top: 12px; }
 figure { margin: 0; display: table; max-width: 100%; min-width: 200px; }
 figcaption { display: table-caption; caption-side: bottom; }
 svg { max-width: 100%; }
