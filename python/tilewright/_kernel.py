@@ -168,13 +168,13 @@ class JITKernel(_core.Kernel):
             print(self.get_host_source())
 
     def explain(self, html: str | Path | None = None, code: bool = False) -> str:
-        """What the compiler chose for the GPU, as text. With `html`, it also writes a page with pictures there.
+        """What the compiler chose for the device, as text. With `html`, it also writes a page with pictures there.
 
         It needs no GPU, and describes sm_90a if the target is the CPU. `code` adds the CUDA source to the text.
         """
         from tilewright import _explain
 
-        explanations = [_core.explain(self)]
+        explanations = [_explain.explanation_of(self)]
         if html is not None:
             _write(html, _explain.as_page(explanations))
         return _explain.as_text(explanations, code)

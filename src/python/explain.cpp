@@ -76,6 +76,7 @@ class Converter {
 };
 
 nb::object explain(const driver::CompiledProgram& kernel) {
+  if (kernel.for_ascend() != nullptr) return nb::cast(ascend::explain(*kernel.for_ascend()));
   cuda::Explanation explanation;
   {
     const nb::gil_scoped_release released;

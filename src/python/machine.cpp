@@ -82,6 +82,7 @@ void bind_devices(nb::module_& module) {
   });
   module.def("resolve_target", [](const std::string& text) -> std::string {
     const driver::Target target = driver::parse_target(text);
+    if (target.is_ascend) return "ascend";
     return target.is_cuda ? to_string(architecture_of(target, driver::Mode::from_environment())) : "cpu";
   });
   module.def("is_checking", [] { return driver::Mode::from_environment().is_checked; });

@@ -76,7 +76,7 @@ def export(options: argparse.Namespace) -> int:
 
 def explain(options: argparse.Namespace) -> int:
     kernels, succeeded = _find_kernels(options)
-    explanations = [_core.explain(kernel) for kernel in kernels]
+    explanations = [_explain.explanation_of(kernel) for kernel in kernels]
     print(_explain.as_text(explanations, options.code))
     if options.html:
         try:

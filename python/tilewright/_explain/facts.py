@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 
@@ -125,6 +125,15 @@ class Kernel:
     work: list[Work]
     banks: list[BankUse]
     remarks: list[Remark]
+
+
+@dataclass(frozen=True)
+class AscendExplanation:
+    """The core lays this one out itself, since its budget is also what an overflow's error shows."""
+
+    name: str
+    text: str
+    source: Callable[[], str]
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from html import escape
 from typing import TypeVar
 
 from tilewright._explain import pictures
-from tilewright._explain.facts import Explanation, Fragment, Kernel
+from tilewright._explain.facts import AscendExplanation, Explanation, Fragment, Kernel
 from tilewright._explain.sections import Section, heading, pass_times, sections, tile
 
 _Item = TypeVar("_Item")
@@ -99,7 +99,7 @@ def _listing(explanation: Explanation) -> Iterator[str]:
             yield f'<div class="run"><code>{source}</code><pre>\n{escape(code)}</pre></div>'
 
 
-def as_page(explanations: Sequence[Explanation]) -> str:
+def as_page(explanations: Sequence[Explanation | AscendExplanation]) -> str:
     names = ", ".join(dict.fromkeys(explanation.name for explanation in explanations))
     parts = [
         '<!doctype html><html lang="en"><head><meta charset="utf-8">',
@@ -107,6 +107,9 @@ def as_page(explanations: Sequence[Explanation]) -> str:
         f"<title>{escape(names)}, explained by Tilewright</title><style>{_STYLE}</style></head><body>",
     ]
     for program, explanation in enumerate(explanations):
+        if isinstance(explanation, AscendExplanation):
+            parts.append(f'<h1>{escape(explanation.name)}</h1><pre class="scroll">{escape(explanation.text)}</pre>')
+            continue
         for number, kernel in enumerate(explanation.kernels):
             parts += _kernel(kernel, explanation, f"kernel-{program}-{number}", f"code-{program}")
         parts += [f'<h2 id="code-{program}">Generated code</h2>', *_listing(explanation)]

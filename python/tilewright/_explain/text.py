@@ -6,7 +6,7 @@ import shutil
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from tilewright._explain.facts import Explanation
+from tilewright._explain.facts import AscendExplanation, Explanation
 from tilewright._explain.sections import Section, heading, pass_times, sections
 
 _WIDEST_SOURCE = 48
@@ -35,10 +35,13 @@ def _listing(explanation: Explanation) -> Iterator[str]:
             yield f"{line.place if number == 0 else '':{margin}} | {text}".rstrip()
 
 
-def as_text(explanations: Sequence[Explanation], with_code: bool) -> str:
+def as_text(explanations: Sequence[Explanation | AscendExplanation], with_code: bool) -> str:
     width = shutil.get_terminal_size((120, 24)).columns
     lines: list[str] = []
     for explanation in explanations:
+        if isinstance(explanation, AscendExplanation):
+            lines += [explanation.text, *(["Generated code", explanation.source()] if with_code else [])]
+            continue
         for kernel in explanation.kernels:
             title = heading(kernel, explanation)
             lines += [title, "=" * len(title), ""]

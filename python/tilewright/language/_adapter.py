@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar, cast
@@ -10,6 +11,7 @@ from tilewright.language import _loops, _math
 from tilewright.language._buffers import Buffer, BufferRegion, Tile, buffer_of, place_of
 from tilewright.language._context import builder, fail, program
 from tilewright.language._dialects import objection_to
+from tilewright.language._kernel import Kernel
 from tilewright.language._npu import OnCore, allocate, emit, like_elements
 from tilewright.language._tensors import Shape
 from tilewright.language._values import Value, node, size
@@ -320,15 +322,23 @@ def wait_cross_flag(flag: Value, pipe: str = "") -> None:
     emit("wait_cross_flag", (), [flag])
 
 
-@_own
+def _in_some_kernel(name: str) -> contextlib.AbstractContextManager[object]:
+    """Outside a kernel, printing gets one of its own."""
+    if not program().is_in_kernel():
+        return Kernel(1, threads=1, is_npu=True)
+    require_dialect(name)
+    return contextlib.nullcontext()
+
+
 def printf(format_str: str, *args: Value) -> None:
     """Print with a C format, on each core that gets here."""
-    emit("printf", (), args, message=str(format_str))
+    with _in_some_kernel("printf"):
+        emit("printf", (), args, message=str(format_str))
 
 
-@_own
 def dump_tensor(tensor: Tile, desc: int, dump_size: Value, shape_info: Sequence[Value] = ()) -> None:
     """Print the first `dump_size` elements under the tag `desc`, in rows of the last extent of `shape_info`."""
     columns = constant(shape_info[-1], "a shape") if shape_info else None
     message = f"{buffer_of(tensor).name} (tag {desc})"
-    emit("dump", [box(tensor)], message=message, count=constant(dump_size, "`dump_size`"), columns=columns)
+    with _in_some_kernel("dump_tensor"):
+        emit("dump", [box(tensor)], message=message, count=constant(dump_size, "`dump_size`"), columns=columns)

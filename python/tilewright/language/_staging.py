@@ -98,6 +98,7 @@ class _Binding(NamedTuple):
     scope: int
     target: BufferRegion | Held | None  # Where assigning to the name stores.
     hides_outer: bool  # The name meant something else when its run-time scope was entered.
+    hidden: _Binding | None = None  # What it meant then, if it means that again afterwards.
 
 
 class Frame:
@@ -122,6 +123,9 @@ class Frame:
     def read(self, name: str, value: Any) -> Any:
         binding = self._bindings.get(name)
         if binding is not None and binding.value is value and not self._builder.is_open(binding.scope):
+            if binding.hidden is not None:
+                self._bindings[name] = binding.hidden
+                return self.read(name, binding.hidden.value)
             self._check_escape(name, binding)
         if isinstance(value, Held):
             return value._reading()

@@ -17,9 +17,9 @@ __all__ = [
 
 
 def determine_target(target: object = "auto", return_object: bool = False) -> Any:
-    """Either "cpu" or, as in "cuda -arch=sm_90a", CUDA and its architecture. With `return_object`, a `Target`."""
+    """"cpu", "ascend" or, as in "cuda -arch=sm_90a", CUDA and its architecture. With `return_object`, a `Target`."""
     name = _core.resolve_target(_options.target_text(target))
-    text = name if name == "cpu" else f"cuda -arch={name}"
+    text = name if name in ("cpu", "ascend") else f"cuda -arch={name}"
     return tilewright.tvm.target.Target(text) if return_object else text
 
 
@@ -29,7 +29,7 @@ def determine_platform(platform: str = "auto") -> str:
 
 
 def target_is_cuda(target: object) -> bool:
-    return bool(determine_target(target) != "cpu")
+    return bool(determine_target(target).startswith("cuda"))
 
 
 def target_is_hopper(target: object) -> bool:

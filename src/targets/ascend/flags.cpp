@@ -54,6 +54,11 @@ class FlagPlanner {
 
   void run() {
     for (Use& use : uses_in(body_, kernel_)) add_access(std::move(use));
+    for (size_t number = 0; number < accesses_.size(); ++number) {
+      std::vector<size_t>& conflicts = accesses_[number].conflicts;
+      std::ranges::rotate(conflicts, std::ranges::lower_bound(conflicts, number));
+      std::ranges::reverse(conflicts);
+    }
     ir::for_each_op(body_, [&](const Op& op) {
       if (op.is(turn)) plan_ring(op);
     });
@@ -206,7 +211,7 @@ class FlagPlanner {
 
   void resolve(size_t number, Additions& additions, State& state) const {
     const Pipe pipe = accesses_[number].use.pipe;
-    // Flags from other pipes come first, since they often make a barrier needless.
+    // The latest access on another pipe comes first, since its flag often covers the rest.
     for (const bool is_own_pipe : {false, true}) {
       for (const size_t other : accesses_[number].conflicts) {
         const Access& earlier = accesses_[other];

@@ -42,5 +42,7 @@ Lowered lower(const ir::Program& program);
 // The use of one memory, line by line. Empty if the kernel has nothing there.
 std::vector<std::string> itemise(const LoweredKernel& kernel, Memory memory);
 std::string to_string(const Lowered& lowered);
+// For people: each kernel's budget, the compiler's remarks, and a chart of the pipes.
+std::string explain(const Lowered& lowered);
 
 }  // namespace tilewright::ascend

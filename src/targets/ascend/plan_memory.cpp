@@ -110,7 +110,14 @@ bool fits(LoweredKernel& kernel, Memory memory) {
     }
     tenants.push_back({buffer, &placement});
   }
-  if (pack(tenants, capacity.alignment) <= capacity.usable) return true;
+  const int64_t side_by_side = pack(tenants, capacity.alignment);
+  if (side_by_side <= capacity.usable) return true;
+  // The adapter keeps this reserve only when it plans, and kernels that fill the whole of UB are common.
+  const bool may_take_reserve = kernel.chip == Chip::a3 && !is_on(kernel, "reuse_memory");
+  if (may_take_reserve && side_by_side <= capacity.physical) {
+    kernel.kernel.remarks.push_back({kernel.kernel.span, format("the buffers reach into the reserve of {}", memory)});
+    return true;
+  }
   if (!is_on(kernel, "reuse_memory") && memory != Memory::l0a && memory != Memory::l0b) return false;
   Block& own = memory == Memory::ub ? kernel.vector : kernel.cube;
   const Block& other = memory == Memory::ub ? kernel.cube : kernel.vector;

@@ -95,7 +95,9 @@ class Router {
 }  // namespace
 
 void route_through_workspaces(LoweredKernel& kernel, ir::Program& program) {
-  if (kernel.chip == Chip::a3) Router(kernel, program).run();
+  // The 950's paths reach one vector core at a time, and the adapter's copies do not say which.
+  const bool is_adapter = kernel.kernel.attributes.text("dialect") == "adapter";
+  if (kernel.chip == Chip::a3 || (is_adapter && ir::is_constant(kernel.kernel.grid[1], 2))) Router(kernel, program).run();
 }
 
 }  // namespace tilewright::ascend

@@ -1,0 +1,200 @@
+"""The values of the adapter dialect's copies, loops and vector functions."""
+
+import numpy as np
+import pytest
+
+import tilewright
+import tilewright.language as T
+from tilewright import CheckError, CompileError
+
+RANDOM = np.random.default_rng(0)
+A, B = RANDOM.uniform(0.5, 2, (2, 4, 32)).astype(np.float32)
+ROW, COLUMN = A[0].copy(), B[:, 0].copy()
+
+
+def computed(body, like, *inputs):
+    """Runs `body(result, *tiles)` on copies of the inputs in UB."""
+    arrays = [*inputs, *[np.zeros(1, np.uint8)] * (3 - len(inputs)), like]
+    a, b, c, d = (T.Tensor(each.shape, str(each.dtype)) for each in arrays)
+
+    def run(sources, out):
+        *tiles, result = (T.alloc_ub(each.shape, each.dtype) for each in (*sources[: len(inputs)], out))
+        for source, tile in zip(sources, tiles, strict=False):
+            T.copy(source, tile)
+        T.macro(body)(result, *tiles)
+        T.copy(result, out)
+
+    @T.prim_func
+    def kernel(x: a, y: b, z: c, out: d):
+        with T.Kernel(1, threads=1, is_npu=True):
+            run([x, y, z], out)
+
+    compiled = tilewright.compile(kernel, out_idx=3, pass_configs={"tl.ascend_auto_sync": True})
+    return compiled(*arrays[:3])
+
+
+def calling(function, *rest, **keywords):
+    def body(*tiles):
+        function(*tiles, *rest, **keywords)
+
+    return body
+
+
+def pairs(values):
+    order = np.argsort(-values, kind="stable")
+    return np.stack([values[order], order.astype(values.dtype)], 1).ravel()
+
+
+INTEGERS = RANDOM.integers(-999, 999, (2, 64)).astype(np.int16)
+BITS = np.packbits(A > B, bitorder="little")
+LISTS = pairs(A[0]), pairs(A[1, :16])
+MERGED = np.concatenate(LISTS).reshape(-1, 2)
+OFFSETS = (4 * RANDOM.permutation(64)).astype(np.uint32)
+FUNCTIONS = {
+    "sub": (A - B, [A, B]),
+    "div": (A / 3, [A], 3),
+    "max": (np.maximum(A, B), [A, B]),
+    "pow": (A**B, [A, B]),
+    "rsqrt": (A**-0.5, [A]),
+    "ln": (np.log(A), [A]),
+    "silu": (A / (1 + np.exp(-A)), [A]),
+    "leaky_relu": (np.where(A < B, (A - B) / 4, A - B), [A - B], 0.25),
+    "clamp": (A.clip(1, 1.5), [A], 1, 1.5, 128),
+    "bitwise_xor": (INTEGERS[0] ^ INTEGERS[1], [*INTEGERS]),
+    "bitwise_rshift": (INTEGERS >> 3, [INTEGERS], 3),
+    "createvecindex": (np.arange(5, 69, dtype=np.int32), [], 5),
+    "broadcast": (np.tile(ROW, (4, 1)), [ROW]),
+    "row_expand_mul": (A * COLUMN[:, None], [A, COLUMN]),
+    "row_expand_sub_experiment": (A - COLUMN[:, None], [A, np.repeat(COLUMN, 8).reshape(4, 8)]),
+    "brcb": (np.repeat(ROW, 8), [ROW], 4, 1, 8),
+    "transpose": (A.T.copy(), [A]),
+    "compare": (BITS, [A, B], "GT"),
+    "select": (np.maximum(A, B), [BITS, A, B], "VSEL_TENSOR_TENSOR_MODE"),
+    "gather": (A.ravel()[OFFSETS // 4 + 8], [A, OFFSETS], 32),
+    "gather_mask": (A.ravel()[1::2].copy(), [A], "P1010"),
+    "sort": (pairs(A.ravel()[:100]), [A], 100),
+    "topk": (pairs(A.ravel())[:10], [A], 5, 128),
+    "merge_sort": (MERGED[np.argsort(-MERGED[:, 0], kind="stable")].ravel(), [*LISTS]),
+}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_vector_functions(name):
+    expected, inputs, *rest = FUNCTIONS[name]
+    np.testing.assert_allclose(computed(calling(getattr(T.tile, name), *rest), expected, *inputs), expected, rtol=1e-6)
+
+
+def test_select_can_repeat_its_mask():
+    expected = np.where(np.tile((A > B)[:2], (2, 1)), A, B)
+    np.testing.assert_array_equal(computed(calling(T.tile.select, "VSEL_CMPMASK_SPR"), A, BITS, A, B), expected)
+
+
+@pytest.mark.parametrize(
+    ("mode", "whole", "halves"),
+    [
+        ("CAST_RINT", [-2, 0, 2, 2], [2048, 2052, -2048, 2050]),
+        ("CAST_ROUND", [-3, 1, 2, 3], [2050, 2052, -2050, 2050]),
+        ("CAST_FLOOR", [-3, 0, 1, 2], [2048, 2050, -2050, 2050]),
+        ("CAST_CEIL", [-2, 1, 2, 3], [2050, 2052, -2048, 2050]),
+        ("CAST_TRUNC", [-2, 0, 1, 2], [2048, 2050, -2048, 2050]),
+        ("CAST_ODD", None, [2050, 2050, -2050, 2050]),
+    ],
+)
+def test_rounding_modes(mode, whole, halves):
+    cast = calling(T.tile.cast, mode, 4)
+    assert list(computed(cast, np.zeros(4, np.float16), np.float32([2049, 2051, -2049, 2050]))) == halves
+    if whole:
+        assert list(computed(cast, np.zeros(4, np.int32), np.float32([-2.5, 0.5, 1.5, 2.5]))) == whole
+
+
+def test_float16_rounding_over_its_whole_range():
+    values = np.ldexp(RANDOM.uniform(-1, 1, 4096), RANDOM.integers(-28, 19, 4096)).astype(np.float32)
+    with np.errstate(over="ignore"):
+        expected = values.astype(np.float16)
+    np.testing.assert_array_equal(computed(calling(T.tile.cast, "CAST_NONE", 4096), expected, values), expected)
+
+
+def test_reductions():
+    def body(result, a):
+        T.tile.fill(result, 1.9)
+        T.reduce_max(a, result, dim=0, clear=False, real_shape=[3, 32])
+
+    np.testing.assert_array_equal(computed(body, ROW, A), np.maximum(A[:3].max(0), np.float32(1.9)))
+
+
+def test_scratch_is_destroyed():
+    def body(result, a, arena):
+        T.tile.sigmoid(result, a, tmp=arena)
+        T.tile.add(result, result, arena)
+
+    with pytest.raises(CheckError, match="reaches `out`"):
+        computed(body, A, A, B)
+
+
+def test_parallel_loops():
+    def body(result, a, row, column):
+        for i, j in T.Parallel(4, 32):
+            result[i, j] = T.exp((a[i, j] - column[i]) * row[j])
+            result[i, j] = row[j] - result[i, j]
+        for i, j in T.Parallel(4, 31):
+            result[i, j + 1] += a[3 - i, j] * 2
+
+    expected = ROW - np.exp((A - COLUMN[:, None]) * ROW)
+    expected[:, 1:] += 2 * A[::-1, :31]
+    np.testing.assert_allclose(computed(body, A, A, ROW, COLUMN), expected, rtol=1e-5, atol=1e-6)
+
+
+def test_a_load_is_clipped_and_padded():
+    length = T.symbolic("length")
+
+    @T.prim_func
+    def kernel(x: T.Tensor((length, 20), "float32"), y: T.Tensor((8, 32), "float32")):
+        with T.Kernel(1, is_npu=True) as (_, vid):
+            tile = T.alloc_ub((4, 32), "float32")
+            T.copy(x[4 * vid, 0], tile, pad_value=-1)
+            T.barrier_all()
+            T.copy(tile, y[4 * vid, 0])
+
+    compiled = tilewright.compile(kernel, out_idx=1)
+    for rows in (3, 7):
+        x = RANDOM.random((rows, 20), np.float32)
+        np.testing.assert_array_equal(compiled(x), np.pad(x, ((0, 8 - rows), (0, 12)), constant_values=-1))
+
+
+@pytest.mark.parametrize("direction", [0, 1])
+def test_swizzle_visits_each_tile_once(direction):
+    def body(result):
+        for tile in T.serial(40):
+            result[tile] = T.use_swizzle(tile, 7 * 16, 5 * 16, 16, 16, 16, off=3, dir=direction)
+
+    order = computed(body, np.zeros(40, np.int32))
+    assert sorted(order) == list(range(40))
+    assert list(order[:4]) == ([0, 1, 2, 5] if direction else [0, 5, 10, 1])
+
+
+def test_printing(capfd):
+    def body(result, a):
+        T.printf("%d%% of %.2f is %x\n", 7, a[0], 255)
+        T.dump_tensor(a, 5, 4, (2, 2))
+        T.copy(a, result)
+
+    values = np.float32([1.5, 2, 3, 4, 5])
+    computed(body, values, values)
+    first, title, *rows = capfd.readouterr().out.splitlines()
+    assert (first, rows) == ("7% of 1.50 is ff", ["[1.5, 2]", "[3, 4]"])
+    assert title.endswith("(tag 5), on vector core 0 of block 0:")
+
+
+@pytest.mark.parametrize(
+    ("function", "inputs", "message"),
+    [
+        (T.tile.add, [A, ROW], "has 128 elements of .*, but 32 of"),
+        (T.tile.add, [A, A.astype(np.float16)], "holds float32, but .* holds float16"),
+        (T.tile.bitwise_and, [A, A], "the A2/A3 has no `bit_and` of float32"),
+        (T.tile.wholereducesum, [A], "raw masks and strides"),
+        (T.gemm_v0, [A, A], "operands of this product are in UB, UB and UB"),
+    ],
+)
+def test_refusals(function, inputs, message):
+    with pytest.raises(CompileError, match=message):
+        computed(calling(function), A, *inputs)
