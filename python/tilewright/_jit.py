@@ -126,6 +126,11 @@ class JITImpl(_core.Dispatcher):
         return _make_binder(name, self.signature, self._eager.run_time_names if self._eager else ())
 
     @property
+    def __jit_impl__(self) -> JITImpl:
+        """Where the adapter's programs look for these attributes."""
+        return self
+
+    @property
     def mode(self) -> str:
         """Either "lazy" or "eager"."""
         return "eager" if self._eager else "lazy"

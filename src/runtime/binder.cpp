@@ -178,7 +178,19 @@ class Binder::Attempt {
           .hint("pass a contiguous copy");
     }
     if (tensor.element_bits() != formal.type.bits()) unpack(position);
+    if (binder_.takes_any_shape_ && formal.strides.empty() && tensor.geometry.is_dense())
+      reshape(formal, tensor.geometry);
     match_geometry(position);
+  }
+
+  // Only where there is one reading: the same elements in another shape, or the leading part of a longer tensor.
+  void reshape(const Formal& formal, Geometry& given) const {
+    while (given.rank > formal.shape.size() && given.extents[given.rank - 1] == 1) --given.rank;
+    if (!std::ranges::all_of(formal.shape, [](const Formula& extent) { return extent.symbols.empty(); })) return;
+    const Geometry declared = evaluate_geometry(formal);
+    const bool is_longer = given.rank == declared.rank && given.count() > declared.count() &&
+                           std::ranges::equal(given.shape().subspan(1), declared.shape().subspan(1));
+    if (given.count() == declared.count() ? given.rank != declared.rank : is_longer) given = declared;
   }
 
   void bind_address(size_t position) {
@@ -411,6 +423,7 @@ std::string allocated_type(ir::Type element) {
 }
 
 Binder::Binder(const ir::Program& program) : name_(program.name), span_(program.span), formals_(formals_of(program)) {
+  takes_any_shape_ = !program.kernels.empty() && program.kernels[0].attributes.text("dialect") == "adapter";
   for (size_t slot = 0; slot < formals_.size(); ++slot) {
     if (formals_[slot].parameter.role == ir::Role::argument) argument_slots_.push_back(slot);
   }

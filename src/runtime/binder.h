@@ -43,6 +43,7 @@ class Binder {
 
   std::string name_;
   ir::Span span_;
+  bool takes_any_shape_ = false;  // As the Ascend adapter does, whose kernels get bare pointers.
   std::vector<Formal> formals_;
   std::vector<size_t> argument_slots_;
   std::vector<Formula> assumptions_;

@@ -198,3 +198,44 @@ def test_printing(capfd):
 def test_refusals(function, inputs, message):
     with pytest.raises(CompileError, match=message):
         computed(calling(function), A, *inputs)
+
+
+def test_a_loop_index_hides_an_outer_name_only_inside_the_loop():
+    def body(result):
+        for row in T.serial(2):
+            for row in T.serial(8):  # noqa: B020
+                result[row] = row
+            result[row] = -1
+
+    assert list(computed(body, np.zeros(8, np.int32))) == [0, -1, 2, 3, 4, 5, 6, 7]
+
+
+def test_a_tensor_may_come_flat_or_longer_but_not_shorter_or_recut():
+    @T.prim_func
+    def kernel(x: T.Tensor((2, 32), "float32"), y: T.Tensor((2, 32), "float32")):
+        with T.Kernel(1, is_npu=True) as (_, vid):
+            row = T.alloc_ub((32,), "float32")
+            T.copy(x[vid, 0], row)
+            T.barrier_all()
+            T.copy(row, y[vid, 0])
+
+    compiled = tilewright.compile(kernel, out_idx=1)
+    for given in (A[:2].ravel(), A):
+        np.testing.assert_array_equal(compiled(given), A[:2])
+    for given in (A[0], A[:2].reshape(4, 16)):
+        with pytest.raises(tilewright.ArgumentError, match="but it is declared with"):
+            compiled(given)
+
+
+def test_the_unwritten_bits_of_a_mask_spoil_only_their_own_elements():
+    def body(result, a):
+        partial = T.alloc_ub((8,), "float32")
+        bits = T.alloc_ub((32,), "uint8")
+        T.copy(a[:4], partial[:4])
+        T.tile.compare(bits, partial, 1.0, "GT")
+        T.tile.select(partial, bits, a[:8], 0.0, "VSEL_TENSOR_SCALAR_MODE")
+        T.copy(partial[: result.shape[0]], result)
+
+    np.testing.assert_array_equal(computed(body, ROW[:4], ROW), np.where(ROW > 1, ROW, 0)[:4])
+    with pytest.raises(CheckError, match="unwritten part of `partial`"):
+        computed(body, ROW[:5], ROW)

@@ -185,5 +185,9 @@ def test_the_host_stands_in_for_an_npu_too():
     assert torch.npu.get_device_properties(torch.npu.current_device()).cube_core_num == 32
     with pytest.raises(RuntimeError, match="there is no npu:1"):
         torch.npu.set_device(1)
-    with pytest.raises(RuntimeError, match=r"torch_npu\.npu_rotary_mul` needs a real NPU"):
-        torch_npu.npu_rotary_mul(host, host, host)
+    with pytest.raises(RuntimeError, match=r"torch_npu\.npu_fusion_attention` needs a real NPU"):
+        torch_npu.npu_fusion_attention(host, host, host)
+    tokens, experts = torch.tensor([[1.0], [2.0]]).npu(), torch.tensor([[2, 0], [1, 0]]).npu()
+    permuted, rows = torch_npu.npu_moe_token_permute(tokens, experts)
+    assert (permuted.flatten().tolist(), rows.tolist()) == ([1, 2, 2, 1], [3, 0, 2, 1])
+    assert torch_npu.npu_moe_token_unpermute(permuted, rows, experts.float()).tolist() == [[2], [2]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
@@ -66,10 +67,21 @@ class _TunedFunction:
         """None if the caller chose a tuned argument, and so wants no tuning."""
         key = fingerprint({name: value for name, value in named.items() if name not in self._ignored})
         if key not in self._tuner_cache:
-            configs = list(self.configs(*arguments, **keywords) if callable(self.configs) else self.configs)
+            configs = self._configs_for(arguments, keywords)
             is_chosen = any(name in named and name not in self._ignored for config in configs for name in config)
             self._tuner_cache[key] = None if is_chosen else self._tune(configs, arguments, keywords, named)
         return self._tuner_cache[key]
+
+    def _configs_for(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> list[Config]:
+        if not callable(self.configs):
+            return list(self.configs)
+        signature = inspect.signature(self.configs)
+        try:
+            signature.bind(*arguments, **keywords)
+        except TypeError:
+            if len(signature.parameters) == 2:  # The Ascend adapter passes the two collections themselves.
+                return list(self.configs(arguments, keywords))
+        return list(self.configs(*arguments, **keywords))
 
     def _tune(
         self, configs: list[Config], arguments: Sequence[Any], keywords: dict[str, Any], named: dict[str, Any]

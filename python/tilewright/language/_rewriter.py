@@ -221,7 +221,7 @@ class _Statements:
         mark, values = self.mark(node.iter, [node.target]), self._visit(node.iter)
         if isinstance(values, ast.Call):
             values.func = _call(FRAME, "loop_function", values.func)
-        body = self._store(node.target, _name(item), "define") + self._loop_body(loop, node)
+        body = self._store(node.target, _name(item), "define_index") + self._loop_body(loop, node)
         start = _assign(loop, _call(FRAME, "loop", values))
         return [mark, start, ast.For(ast.Name(item, ast.Store()), _name(loop), body, [])]
 

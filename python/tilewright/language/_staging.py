@@ -174,6 +174,15 @@ class Frame:
             return self._remember(name, value, value)
         return self._remember(name, self.snapshot(name, value))
 
+    def define_index(self, name: str, value: Any) -> Any:
+        """In the adapter's dialect, a loop's index hides an outer name only until the loop ends."""
+        old, defined = self._bindings.get(name), self.define(name, value)
+        while old is not None and not self._builder.is_open(old.scope):
+            old = old.hidden
+        if self._builder.ascend_dialect() == "adapter":
+            self._bindings[name] = self._bindings[name]._replace(hidden=old)
+        return defined
+
     def assign(self, name: str, value: Any) -> Any:
         binding = self._bindings.get(name)
         is_value = isinstance(value, PrimExpr | numbers.Real) and type(value) is not Ref

@@ -104,7 +104,10 @@ def leaky_relu(dst: _Tile, src0: _Tile, scalar_value: _Value) -> None:
     _apply_with_last("leaky_relu", [dst, src0], scalar_value)
 
 
-def fill(buffer: _Tile, value: _Value) -> None:
+def fill(buffer: _Tile, value: _Value | _buffers.Buffer) -> None:
+    """The value may also be a buffer of one element."""
+    if isinstance(value, _buffers.Buffer):
+        value = _typing.cast(_Value, value[[0] * len(value.shape)] if _count(value) == 1 else value)
     _apply("fill", [buffer], [_npu.like_elements(buffer, value)])
 
 

@@ -278,7 +278,7 @@ void Core::describe_waits(std::optional<ir::CheckError>& error) const {
   }
 }
 
-void Core::require_no_flags() const {
+void Core::require_no_flags(bool has_next_block) const {
   const auto report = [&](const Step& step, int64_t id) {
     throw ir::CheckError(step.op->span, "{} is still set when {} ends", flag_name(step, id),
                          port_.machine.core_name(port_.core))
@@ -287,7 +287,8 @@ void Core::require_no_flags() const {
   for (const auto& [key, flag] : flags_) {
     if (!flag.fired.empty()) report(*flag.fired.back().step, key % ascend::flag_ids);
   }
-  for (const auto& [key, signals] : inbox_) report(*signals.back().step, key.first);
+  // Working kernels leave cross-core flags set as they end, so those matter only within a launch.
+  if (has_next_block && !inbox_.empty()) report(*inbox_.begin()->second.back().step, inbox_.begin()->first.first);
 }
 
 }  // namespace tilewright::sim::npu

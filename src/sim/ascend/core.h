@@ -19,7 +19,7 @@ class Core {
   bool advance();  // As far as it can go. False if it could do nothing.
   bool has_finished() const;
   void describe_waits(std::optional<ir::CheckError>& error) const;
-  void require_no_flags() const;
+  void require_no_flags(bool has_next_block) const;
 
  private:
   struct Issued {

@@ -22,10 +22,10 @@ class KernelRun {
     blocks_ = std::max<int64_t>(HostExpression(kernel.grid[0], program).evaluate(slots), 0);
     vector_cores_ = kernel.grid[1]->integer;
     for (const uint64_t slot : slots) registers_.push_back({slot});
-    const int64_t limit = ascend::group_count(code.lowered.chip) * (code.cube.steps.empty() ? 2 / vector_cores_ : 1);
-    if (code.joins_groups && blocks_ > limit) {
+    most_resident_ = ascend::group_count(code.lowered.chip) * (code.cube.steps.empty() ? 2 / vector_cores_ : 1);
+    if (code.joins_groups && blocks_ > most_resident_) {
       throw ir::CheckError(kernel.span, "the kernel hangs: it has a barrier of all its {} blocks", blocks_)
-          .note("the {} runs only {} at once", code.lowered.chip, limit)
+          .note("the {} runs only {} at once", code.lowered.chip, most_resident_)
           .hint("launch that many, and have each loop over its tiles");
     }
     for (const auto& [buffer, placement] : code.lowered.placements) {
@@ -74,13 +74,14 @@ class KernelRun {
       if (!core->has_finished() && described++ < cores_per_group) core->describe_waits(hang);
     }
     if (hang) throw hang->hint("every wait needs a set of its own, on every path");
-    for (const Core* core : cores) core->require_no_flags();
+    for (const Core* core : cores) core->require_no_flags(blocks_ > most_resident_);
   }
 
   Machine& machine_;
   const Decoded& code_;
   std::vector<Number> registers_;
   int64_t blocks_ = 0;
+  int64_t most_resident_ = 0;
   int64_t vector_cores_ = 0;
   std::array<int64_t, Machine::stores_per_group> sizes_{};
   std::vector<std::vector<uint8_t>> bytes_;

@@ -92,7 +92,7 @@ void Machine::collect_histories() {
 
 Origin Machine::origin_of(const Cause& cause) {
   for (size_t index = causes_.size(); index-- > 1;) {
-    if (causes_[index].read == cause.read && causes_[index].intruder == cause.intruder) return index;
+    if (causes_[index] == cause) return index;
   }
   if (causes_.size() < Frame::unwritten) causes_.push_back(cause);
   return causes_.size() - 1;

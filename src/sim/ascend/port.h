@@ -29,6 +29,9 @@ struct Store {
 struct Cause {
   const Place* read = nullptr;
   const Place* intruder = nullptr;  // The write through another buffer, if the bytes were written at all.
+  uint8_t bits = 0xFF;              // In a byte of a mask, those that mean nothing.
+
+  bool operator==(const Cause&) const = default;
 };
 
 // What lasts for a whole call.
@@ -46,6 +49,8 @@ class Machine {
   static constexpr size_t stores_per_group = ascend::on_chip_memories.size() + 1;
 
   std::string core_name(int64_t core) const;
+  Origin origin_of(const Cause& cause);
+  const Cause& cause_of(Origin origin) const { return causes_[origin]; }
   void collect_histories();  // Between instructions only.
 
  private:
@@ -62,7 +67,6 @@ class Machine {
   };
 
   HistoryId keep(const History& history);
-  Origin origin_of(const Cause& cause);
 
   std::vector<History> histories_{1};
   std::vector<HistoryId> free_histories_;

@@ -254,14 +254,21 @@ class VectorUnit {
       const double right = decode(a.type, b.get(index).bits);
       const bool holds = left < right ? if_less : left > right ? if_greater : left == right ? if_equal : mode == "NE";
       result.bytes[index / 8] |= (holds ? 1 : 0) << index % 8;
-      result.taint(index / bits, std::max(a.origin(index), b.origin(index)));
+      const Origin origin = std::max(a.origin(index), b.origin(index));
+      if (origin == 0) continue;
+      Machine& machine = work_.port.machine;
+      Cause cause = machine.cause_of(origin);
+      const Origin earlier = result.origin(index / bits);
+      cause.bits = bits > 8 ? 0xFF : (earlier == 0 ? 0 : machine.cause_of(earlier).bits) | 1 << index % 8;
+      result.taint(index / bits, machine.origin_of(cause));
     }
     return result;
   }
 
-  static Number bit(const Tile& mask, int64_t index) {
-    return {static_cast<uint64_t>(mask.bytes[index / 8] >> index % 8 & 1),
-            mask.origin(index / ir::Type(mask.type).bits())};
+  Number bit(const Tile& mask, int64_t index) const {
+    const Origin origin = mask.origins.empty() ? 0 : mask.origins[index / ir::Type(mask.type).bits()];
+    const bool is_spoiled = origin != 0 && (work_.port.machine.cause_of(origin).bits >> index % 8 & 1) != 0;
+    return {static_cast<uint64_t>(mask.bytes[index / 8] >> index % 8 & 1), is_spoiled ? origin : Origin{0}};
   }
   Tile mask(size_t index, int64_t count) const {
     return source(index, ceil_divide(count, ir::Type(sources_[index].type).bits()));

@@ -3,7 +3,8 @@
 //   copy c -> ub      =>    copy c -> workspace[block];  copy workspace[block] -> ub
 //
 // The tensor mirrors the cube's buffer, which always moves whole, so the vector cores may each name any part of it.
-// L1 is loaded just before its next reader, since the vector cores often fill it a row at a time.
+// Each load waits until just before its reader: the vector cores often fill L1 a row at a time, and may have other
+// work to do, which the cube needs, before they take its result.
 #include <algorithm>
 
 #include "ir/make.h"
@@ -40,6 +41,7 @@ class Router {
       }
       result.push_back(std::move(op));
     });
+    if (is_on(kernel_, "auto_flags")) delay_loads(kernel_.kernel.body);
     for (const auto& [tile, workspace] : mirrors_) load_before_readers(kernel_.kernel.body, tile, workspace);
   }
 
@@ -63,6 +65,20 @@ class Router {
     region.starts.insert(region.starts.begin(), kernel_.kernel.block_index[0]);
     if (!region.is_point()) region.extents.insert(region.extents.begin(), 1);
     return region;
+  }
+
+  void delay_loads(Block& block) const {
+    for (size_t index = block.size(); index-- > 0;) {
+      for (Block& inner : block[index].blocks) delay_loads(inner);
+      if (!goes(block[index], Memory::global, Memory::ub)) continue;
+      if (block[index].regions[0].buffer->origin != ir::Origin::compiler) continue;
+      const Buffer tile = ir::storage_of(block[index].regions[1].buffer);
+      const auto load = block.begin() + static_cast<ptrdiff_t>(index);
+      if (kernel_.placements.at(tile).is_fixed) continue;  // Other names may reach its bytes.
+      const auto user =
+          std::find_if(load + 1, block.end(), [&](const Op& op) { return touches(op, tile) || jumps_out(op); });
+      std::rotate(load, load + 1, user);
+    }
   }
 
   // A source may list the cube's work before the vector work that feeds it. Then the first reader gets the load.
@@ -97,7 +113,8 @@ class Router {
 void route_through_workspaces(LoweredKernel& kernel, ir::Program& program) {
   // The 950's paths reach one vector core at a time, and the adapter's copies do not say which.
   const bool is_adapter = kernel.kernel.attributes.text("dialect") == "adapter";
-  if (kernel.chip == Chip::a3 || (is_adapter && ir::is_constant(kernel.kernel.grid[1], 2))) Router(kernel, program).run();
+  if (kernel.chip == Chip::a3 || (is_adapter && ir::is_constant(kernel.kernel.grid[1], 2)))
+    Router(kernel, program).run();
 }
 
 }  // namespace tilewright::ascend

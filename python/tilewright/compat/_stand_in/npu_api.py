@@ -1,7 +1,8 @@
-"""`torch.npu` and `torch_npu` for one Ascend 950 whose work is done at once on the host."""
+"""`torch.npu` and `torch_npu` for one NPU whose work is done at once on the host: a 950, unless TL_PLATFORM says."""
 
 from __future__ import annotations
 
+import os
 import sys
 import types
 from collections.abc import Callable
@@ -12,13 +13,15 @@ import torch
 
 from tilewright import DeviceError
 from tilewright.compat._stand_in import cuda_api
+from tilewright.compat._stand_in.npu_operators import OPERATORS
 from tilewright.compat._stand_in.tensors import claim, device_of_kind
 
+_NAME, _GROUPS = ("Ascend910", 24) if os.environ.get("TL_PLATFORM") in ("A2", "A3") else ("Ascend950", 32)
 _PROPERTIES = types.SimpleNamespace(
-    name="Ascend950",
-    cube_core_num=32,
-    vector_core_num=64,
-    multi_processor_count=32,
+    name=_NAME,
+    cube_core_num=_GROUPS,
+    vector_core_num=2 * _GROUPS,
+    multi_processor_count=_GROUPS,
     total_memory=cuda_api.HOST_BYTES,
 )
 
@@ -78,5 +81,8 @@ def install() -> None:
     }
     torch.npu = sys.modules["torch_npu.npu"] = _module("torch.npu", members)
     _module("torch_npu", {"npu": torch.npu, "__version__": torch.__version__, "__getattr__": _vendor_operator})
+    for name, operator in OPERATORS.items():
+        setattr(sys.modules["torch_npu"], name, operator)
+        setattr(torch.ops.npu, name, operator)
     torch.Tensor.npu = torch.nn.Module.npu = _to_npu
     torch.Tensor.is_npu = property(lambda tensor: claim(tensor) == "npu")

@@ -187,6 +187,8 @@ class StandInMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
         if (kind := first_claim(inputs)) is None:
             return func(*arguments, **keywords)
+        if kind == "npu" and func is torch.nn.functional.cross_entropy and arguments[1].dtype == torch.int32:
+            arguments = [arguments[0], arguments[1].long(), *arguments[2:]]  # An NPU takes such labels too.
         on_host = [_storage(tensor) for tensor in inputs if not claim(tensor)]
         result = (_widened(func, inputs, keywords) if func in _PRODUCTS else func)(*arguments, **keywords)
         for tensor in tensors_in(result):
