@@ -287,8 +287,11 @@ void Core::require_no_flags(bool has_next_block) const {
   for (const auto& [key, flag] : flags_) {
     if (!flag.fired.empty()) report(*flag.fired.back().step, key % ascend::flag_ids);
   }
-  // Working kernels leave cross-core flags set as they end, so those matter only within a launch.
-  if (has_next_block && !inbox_.empty()) report(*inbox_.begin()->second.back().step, inbox_.begin()->first.first);
+  // Working kernels leave their cross-core flags set as a launch ends. The compiler's own always balance.
+  for (const auto& [key, signals] : inbox_) {
+    const Step& set = *signals.back().step;
+    if (has_next_block || set.op->attributes.flag("automatic")) report(set, key.first);
+  }
 }
 
 }  // namespace tilewright::sim::npu
