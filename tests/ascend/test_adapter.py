@@ -203,7 +203,7 @@ def test_refusals(function, inputs, message):
 def test_a_loop_index_hides_an_outer_name_only_inside_the_loop():
     def body(result):
         for row in T.serial(2):
-            for row in T.serial(8):  # noqa: B020
+            for row in T.serial(8):
                 result[row] = row
             result[row] = -1
 
