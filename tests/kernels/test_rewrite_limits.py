@@ -349,3 +349,27 @@ def test_stages_give_way_to_a_fragment_that_changes_threads(run):
     run(main, x, y)
     total = np.pad(x.sum(0), ((0, 32), (0, 0)))
     same(y, total + total[::-1])
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_fragment_changes_threads_in_slices_where_shared_memory_is_short(run, writes):
+    @T.prim_func
+    def main(X: T.Tensor((150, 128)), Y: T.Tensor((150, 128))):
+        with T.Kernel(1, threads=256):
+            tile = T.alloc_shared((288, 128), "float32")
+            first, second = T.alloc_fragment((150, 128), "float32"), T.alloc_fragment((150, 128), "float32")
+            T.copy(X, tile[0:150, :])
+            T.copy(X, first)
+            T.copy(X, second)
+            for i, j in T.Parallel(150, 128):
+                if writes:
+                    second[149 - i, j] += first[i, j] * 3
+                else:
+                    second[i, j] += first[149 - i, j] * 3
+            for i, j in T.Parallel(150, 128):
+                Y[i, j] = first[i, j] + second[i, j] + tile[i, j]
+
+    x, y = whole(150, 128), filled(150, 128)
+    assert "for slice in" in tilewright.compile(main, target="sm_80").get_lowered_ir()
+    run(main, x, y)
+    same(y, 3 * x + 3 * x[::-1])

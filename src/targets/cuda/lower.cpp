@@ -101,12 +101,13 @@ constexpr std::array optimizations{"async_copies",
                                    "tma_stores",
                                    "warp_specialization",
                                    "warp_stores",
-                                   "wgmma"};
+                                   "wgmma",
+                                   "whole_exchanges"};
 
 // Optimisations that cost shared memory, in the order in which they are given up for lack of it. The stages
 // that the user asked for go only to make room for a fragment that the compiler sent through shared memory.
-constexpr std::array expendable{"deeper_pipelines",         "persistence", "staged_stores", "warp_specialization",
-                                "repeated_pipelined_loads", "pipelining"};
+constexpr std::array expendable{"deeper_pipelines",         "persistence",     "staged_stores", "warp_specialization",
+                                "repeated_pipelined_loads", "whole_exchanges", "pipelining"};
 
 // `program` has no kernels of its own by now.
 ir::Kernel lower_kernel(const ir::Kernel& source, ir::Program& program, const Target& target,

@@ -7,12 +7,14 @@
 //                                             parallel i: b[i] = scratch[99 - i]
 //
 // So no program is refused for its layouts. Each conversion leaves a remark, since it costs barriers.
+// Where shared memory is short, the loop runs once for each slice of the fragment, through scratch of that size.
 #include <algorithm>
 
 #include "ir/combiner.h"
 #include "ir/traverse.h"
 #include "layout/distribute.h"
 #include "passes/effects.h"
+#include "support/integer.h"
 #include "targets/cuda/passes/describe_loop.h"
 #include "targets/cuda/passes/pass_list.h"
 #include "targets/cuda/passes/tiles.h"
@@ -44,6 +46,51 @@ ir::Combiner without_magnitude(ir::Combiner combiner) {
   return combiner == ir::Combiner::abs_max_nan ? ir::Combiner::max_nan : combiner;
 }
 
+// A cut across one axis of a fragment, such that each iteration of a loop stays within one slice.
+struct Slices {
+  size_t axis = 0;
+  int64_t length = 0;
+  int64_t count = 0;
+  ir::Expr position;  // Of the iteration's accesses, along the axis.
+  ir::Expr current = ir::variable("slice");
+  ir::Block before;  // What surrounds the loop, for each slice.
+  ir::Block after;
+
+  // A position outside the fragment is never accessed, but its iteration must still run once.
+  ir::Expr holds(const ir::Expr& index) const {
+    return ir::equal(ir::minimum(ir::maximum(ir::cast(ir::Scalar::int32, index) / length, 0), count - 1), current);
+  }
+  Indices within(Indices element) const {
+    element[axis] = element[axis] - current * length;
+    return element;
+  }
+};
+
+std::optional<Slices> find_slices(const ir::Op& loop, const ir::Buffer& fragment) {
+  constexpr int64_t slice_bytes = 16384;
+  constexpr int64_t swizzled_rows = 8;
+  // Lanes that take part in a shuffle must not be parted.
+  if (ir::any_op(loop.body(), [](const ir::Op& op) { return op.info->scope != ir::Scope::thread; })) return {};
+  for (size_t axis = 0; axis < fragment->shape.size(); ++axis) {
+    const int64_t extent = fragment->shape[axis]->integer;
+    const int64_t wanted = ceil_divide(ir::byte_count(fragment), slice_bytes);
+    Slices slices{.axis = axis, .length = round_up(ceil_divide(extent, wanted), swizzled_rows)};
+    slices.count = ceil_divide(extent, slices.length);
+    bool agree = true;
+    ir::for_each_access(loop, [&](const ir::Region& element, ir::Access access, const ir::Op&) {
+      if (element.buffer != fragment || access == ir::Access::none) return;
+      if (!slices.position.defined()) slices.position = element.starts[axis];
+      agree = agree && ir::same(slices.position, element.starts[axis]);
+    });
+    const auto defines_position = [&](const ir::Op& op) { return is_defined_within(slices.position, op); };
+    if (slices.count > 1 && agree && !slices.position->reads_memory &&
+        std::ranges::none_of(loop.body(), defines_position)) {
+      return slices;
+    }
+  }
+  return {};
+}
+
 class Assignment {
  public:
   Assignment(ir::Kernel& kernel, const ir::Program& program, Plan& plan)
@@ -55,6 +102,7 @@ class Assignment {
     for (size_t index = 0; index < loops_.size(); ++index) {
       convert_distant_uses(index);
       attach(*statements_[index].first, *loops_[index].layout);
+      repeat_for_slices(*statements_[index].first);
     }
     edits_.apply(kernel_.body);
     find_partial_results();
@@ -107,17 +155,27 @@ class Assignment {
 
   // A loop over the whole fragment, on the threads that hold each element.
   ir::Block on_owners(const ir::Buffer& fragment, const Place& place, const ir::Span& span,
-                      FunctionRef<ir::Op(const Indices&)> statement) {
-    ir::Op loop = parallel_over(fragment->shape, "move " + fragment->name + " between threads", span,
-                                [&](const Indices& at) { return only(statement(at)); });
+                      FunctionRef<ir::Op(const Indices&)> statement, const Slices* slices = nullptr) {
+    ir::Op loop =
+        parallel_over(fragment->shape, "move " + fragment->name + " between threads", span, [&](const Indices& at) {
+          return ir::guarded(slices != nullptr ? slices->holds(at[slices->axis]) : ir::boolean(true),
+                             only(statement(at)), span);
+        });
     attach(loop, layout::seen_by(place.team, plan_.layouts.at(fragment)));
     return only(std::move(loop));
   }
 
   void convert(const ir::Buffer& fragment, bool accumulates, ir::Op& loop, const Place& place) {
     const ir::Span& span = loop.span;
-    const ir::Buffer scratch = make_temporary(fragment->name + "_exchange", fragment->element, ir::Space::shared,
-                                              ir::constant_shape(fragment), span);
+    std::optional<Slices> slices = accumulates ? std::nullopt : find_slices(loop, fragment);
+    if (slices && program_.options.allows("whole_exchanges")) {
+      plan_.memory_users.insert("whole_exchanges");
+      slices.reset();
+    }
+    std::vector<int64_t> shape = ir::constant_shape(fragment);
+    if (slices) shape[slices->axis] = slices->length;
+    const ir::Buffer scratch =
+        make_temporary(fragment->name + "_exchange", fragment->element, ir::Space::shared, shape, span);
     if (const auto panels = layout::panelled(scratch); panels.panel_bytes >= 32 && panels.rows == panels.padded_rows())
       plan_.storage[scratch] = panels;
     const auto has_stages = [](const auto& entry) { return entry.second.is_versioned; };
@@ -129,6 +187,8 @@ class Assignment {
 
     if (accumulates) {
       accumulate_through(scratch, fragment, loop, place);
+    } else if (slices) {
+      exchange_slices(scratch, fragment, loop, place, *slices);
     } else {
       if (!passes::overwrites(loop, fragment)) {
         edits_.insert_before(earliest_place_to_read(fragment, loop, place),
@@ -144,9 +204,38 @@ class Assignment {
       }
     }
     ir::rewrite_accesses(loop.body(), [&](ir::Region region) {
-      if (region.buffer == fragment) region.buffer = scratch;
-      return region;
+      if (region.buffer != fragment) return region;
+      return ir::point(scratch, slices ? slices->within(region.starts) : region.starts);
     });
+  }
+
+  void exchange_slices(const ir::Buffer& scratch, const ir::Buffer& fragment, const ir::Op& loop, const Place& place,
+                       Slices slices) {
+    const auto send = [&](const Indices& at) {
+      return ir::make_store(scratch, slices.within(at), ir::load(fragment, at), loop.span);
+    };
+    const auto receive = [&](const Indices& at) {
+      return ir::make_store(fragment, at, ir::load(scratch, slices.within(at)), loop.span);
+    };
+    if (!passes::overwrites(loop, fragment)) slices.before = on_owners(fragment, place, loop.span, send, &slices);
+    if (passes::effects_of(loop).writes.contains(fragment)) {
+      converted_writes_.insert(fragment);
+      slices.after = on_owners(fragment, place, loop.span, receive, &slices);
+    }
+    slices_.push_back(std::move(slices));
+  }
+
+  // The statement keeps its address, so the edits around it stay around the whole.
+  void repeat_for_slices(ir::Op& statement) {
+    const ir::Span span = statement.span;
+    for (const Slices& slices : slices_)
+      statement.body() = ir::guarded(slices.holds(slices.position), std::move(statement.body()), span);
+    for (Slices& slices : std::exchange(slices_, {})) {
+      ir::Block body = std::move(slices.before);
+      body.push_back(std::move(statement));
+      ir::append(body, std::move(slices.after));
+      statement = ir::make_loop(slices.current, slices.count, std::move(body), "serial", span);
+    }
   }
 
   // Outside the serial loops that leave the fragment alone. Writes that were converted still count, and so
@@ -229,6 +318,7 @@ class Assignment {
   std::vector<std::pair<ir::Op*, Place>> statements_;  // Beside `loops_`.
   layout::FragmentHomes homes_;
   passes::BufferSet converted_writes_;
+  std::vector<Slices> slices_;  // Of the loop that is being converted.
   Edits edits_;
 };
 
