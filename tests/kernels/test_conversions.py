@@ -228,3 +228,15 @@ def test_e5m2_has_an_infinity_although_conversions_saturate(run):
     y = np.zeros(32, numpy_type("float8_e5m2"))
     run(main, y)
     assert (y.view(np.uint8) == 0x7C).all()
+
+
+def test_call_of_a_cuda_conversion_to_an_integer(run):
+    @T.prim_func
+    def main(X: T.Tensor((3,)), Y: T.Tensor((3,), T.int32)):
+        with T.Kernel(1):
+            for i in T.Parallel(3):
+                Y[i] = T.call_extern(T.int32, "__float2int_ru", X[i])
+
+    y = np.zeros(3, np.int32)
+    run(main, np.array([7.5, -7.5, 2], np.float32), y)
+    assert y.tolist() == [8, -7, 2]

@@ -404,3 +404,18 @@ def test_local_array_may_be_far_larger_than_the_registers(run):
     x, y = whole(size), filled(size)
     run(main, x, y)
     same(y, x[::-1])
+
+
+def test_the_last_block_sees_what_the_others_fenced(run):
+    @T.prim_func
+    def main(Parts: T.Tensor((4,), T.int32), Done: T.Tensor((1,), T.int32), Total: T.Tensor((1,), T.int32)):
+        with T.Kernel(4, threads=1) as block:
+            Parts[block] = block + 1
+            T.call_extern("handle", "__threadfence")
+            if T.atomic_add(Done[0], 1, return_prev=True) == 3:
+                T.call_extern("handle", "__threadfence")
+                Total[0] = Parts[0] + Parts[1] + Parts[2] + Parts[3]
+
+    total = np.zeros(1, np.int32)
+    run(main, np.zeros(4, np.int32), np.zeros(1, np.int32), total)
+    assert total[0] == 10

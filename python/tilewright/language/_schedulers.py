@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tilewright.language import _math
 from tilewright.language._allocation import alloc_var
-from tilewright.language._values import Value
+from tilewright.language._values import PrimExpr, Value
 
 __all__ = ["BaseTileScheduler", "PersistentTileScheduler"]
 
@@ -38,7 +38,8 @@ class BaseTileScheduler:
         self._move(self.linear_idx + step, self.current_iter + 1)
 
     def valid(self) -> Value:
-        return self._linear_idx < self._total_tiles
+        tile: PrimExpr = self._linear_idx
+        return tile < self._total_tiles
 
 
 class PersistentTileScheduler(BaseTileScheduler):

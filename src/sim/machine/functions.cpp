@@ -66,6 +66,15 @@ uint64_t next_after(const Arguments& arguments) {
   return (from < toward) == (from > 0) ? arguments.bits[0] + 1 : arguments.bits[0] - 1;
 }
 
+// A plain conversion truncates into an integer, whatever the rounding.
+uint64_t cast_with_rounding(const Arguments& in) {
+  const Instruction& cast = in.instruction;
+  if (ir::Type(cast.type).is_float()) return convert(cast.type, cast.source, in.bits[0], cast.rounding);
+  const double value = decode(cast.source, in.bits[0]);
+  const std::array whole{std::nearbyint(value), std::trunc(value), std::ceil(value), std::floor(value)};
+  return encode(cast.type, whole.at(static_cast<size_t>(cast.rounding)));
+}
+
 uint64_t multiply_high(const Arguments& arguments) {
   const ir::Type type = arguments.instruction.type;
   const auto widen = [&](uint64_t bits) {
@@ -124,9 +133,7 @@ constexpr auto functions = std::to_array<Function>({
        const auto exact = 1 / std::sqrt(static_cast<long double>(in.real(0)));
        return encode(in.instruction.type, static_cast<double>(exact), in.instruction.rounding);
      }},
-    {"ieee_cast", [](In in) {
-       return convert(in.instruction.type, in.instruction.source, in.bits[0], in.instruction.rounding);
-     }},
+    {"ieee_cast", cast_with_rounding},
     {"stochastic_cast", [](In in) {
        return encode_stochastically(in.instruction.type, as_float(in.bits[0]), static_cast<uint32_t>(in.bits[1]));
      }},

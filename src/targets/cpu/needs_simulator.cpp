@@ -60,6 +60,8 @@ class WaitFinder {
         (op.attributes.flag("arrive_only") || !ir::is_constant(op.operands[1], team))) {
       return "teams meet at a named barrier";
     }
+    if (op.is(ir::ops::call_foreign) && op.attributes.text("function").starts_with("__threadfence"))
+      return "a fence orders memory for other blocks";
     if (op.is(ir::ops::while_loop) && spins(op)) return "a loop waits for another thread to write memory";
     if (op.is(ir::ops::bind_pointer) && has_varying_shape(op)) return "each thread gives a tensor its own shape";
     return nullptr;

@@ -229,7 +229,7 @@ TEST(Errors, AFailedAssertionNamesItsLineAndBlock) {
 }
 
 TEST(Errors, UnknownForeignFunctionsAreRefusedByName) {
-  EXPECT_EQ(run(1, 1, "\n  y: int32 = call_foreign (255) {function=\"__popc\"}\n  a[0] = y"), Numbers{8});
+  EXPECT_EQ(run(1, 1, "\n  y: int32 = call_foreign (7.5) {function=\"__float2int_ru\"}\n  a[0] = y"), Numbers{8});
   EXPECT_EQ(headline_of([] { run(1, 1, "\n  call_foreign (255) {function=\"decode\"}"); }),
             "the foreign function `decode` can run only on a GPU");
 }
