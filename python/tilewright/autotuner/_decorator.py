@@ -67,7 +67,7 @@ class _TunedFunction:
         """None if the caller chose a tuned argument, and so wants no tuning."""
         key = fingerprint({name: value for name, value in named.items() if name not in self._ignored})
         if key not in self._tuner_cache:
-            configs = self._configs_for(arguments, keywords)
+            configs = self._configs_for(tuple(arguments), keywords)
             is_chosen = any(name in named and name not in self._ignored for config in configs for name in config)
             self._tuner_cache[key] = None if is_chosen else self._tune(configs, arguments, keywords, named)
         return self._tuner_cache[key]

@@ -61,7 +61,7 @@ def _apply_with_last(
     if _is_tile(last):
         _apply(function, [*tiles, _sized_for(tiles[-1], _typing.cast(_Tile, last))], (), tmp, **attributes)
     else:
-        _apply(function, [*tiles], [_npu.like_elements(tiles[-1], _typing.cast(_Value, last))], tmp, **attributes)
+        _apply(function, [*tiles], [_npu.like_elements(tiles[-1], last)], tmp, **attributes)
 
 
 def _choice(what: str, given: str, known: _typing.Iterable[str]) -> str:
