@@ -4,8 +4,11 @@ With the PTO headers and g++ 14 (docs/ascend.md says how), the source also runs 
 """
 
 import ctypes
+import json
 import os
+import sys
 from pathlib import Path
+from unittest import mock
 
 import adapter_kernels
 import mainline_kernels
@@ -15,6 +18,7 @@ import pytest
 import tilewright
 import tilewright.ascend.language as Mainline
 import tilewright.language as T
+from tilewright.profiler import do_bench
 
 needs_the_model = pytest.mark.skipif("TILEWRIGHT_PTO_INCLUDE" not in os.environ, reason="no PTO headers")
 _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
@@ -127,6 +131,21 @@ def test_failures_of_the_launch_path_are_errors(cann, monkeypatch):
     monkeypatch.delenv("ASCEND_HOME_PATH")
     with pytest.raises(tilewright.DeviceError, match="ASCEND_HOME_PATH is not set"):
         probe()(x, 0)
+
+
+def test_msprof_adds_up_the_time_of_device_tasks(monkeypatch):
+    trace = [
+        {"dur": 500},
+        {"dur": "30", "args": {"Task Type": "AI_VECTOR_CORE"}},
+        {"dur": 10, "args": {"Task Type": "MIX_AIC"}},
+    ]
+    torch, torch_npu = mock.MagicMock(), mock.MagicMock()
+    profile = torch_npu.profiler.profile.return_value.__enter__.return_value
+    profile.export_chrome_trace = lambda path: Path(path).write_text(json.dumps(trace))
+    monkeypatch.setitem(sys.modules, "torch", torch)
+    monkeypatch.setitem(sys.modules, "torch_npu", torch_npu)
+    monkeypatch.setattr(tilewright._npu, "is_present", lambda: True)
+    assert do_bench(lambda: None, backend="msprof", _n_warmup=1, _n_repeat=2) == 0.02
 
 
 def test_another_dialect_refuses_tensors_on_an_npu():

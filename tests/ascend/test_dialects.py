@@ -1,6 +1,8 @@
 """A name from another dialect gets its equivalent, from `tilewright audit` and from the tracer."""
 
 import re
+import runpy
+from pathlib import Path
 
 import pytest
 
@@ -78,3 +80,10 @@ def test_tracing_gives_the_equivalent(T, use, hint):
         def kernel(x: T.Tensor((8,), "float32")):
             with T.Kernel(1):
                 use(T)
+
+
+@pytest.mark.parametrize("index", [0, 1])
+def test_the_guide_s_examples_run(index, tmp_path):
+    guide = (Path(__file__).parents[2] / "docs/ascend.md").read_text()
+    (tmp_path / "example.py").write_text(re.findall(r"(?s)```python\n(.*?)```", guide)[index])
+    assert (runpy.run_path(str(tmp_path / "example.py"))["y"] == 1 / 128).all()

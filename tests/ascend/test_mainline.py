@@ -65,6 +65,19 @@ def test_loading_what_the_function_stored_needs_a_fence(is_fenced):
             run_on_tile(body)
 
 
+def test_one_register_orders_its_own_store_and_load():
+    @T.macro
+    def body(tile, x):
+        with T.SimdVF():
+            total = tilewright.language.alloc_var(T.float32x64, init=S.vdup(0, "float32"))
+            for _ in T.serial(3):
+                total = S.vld(tile[0])
+                total = S.vadd(total, total)
+                S.vsts(tile[0], total)
+
+    np.testing.assert_array_equal(run_on_tile(body), 8 * np.arange(64))
+
+
 @pytest.mark.parametrize("lanes", [40, 41])
 def test_unwritten_lanes_matter_only_if_they_reach_the_result(lanes):
     @T.macro

@@ -9,7 +9,7 @@ from tilewright._core import CompileError, Space
 from tilewright.language._buffers import Buffer, Ref, space_named
 from tilewright.language._context import NeedsSizes, fail, program
 from tilewright.language._tensors import Shape, element_dtype, extents_of
-from tilewright.language._values import Value, nodes, optional_node
+from tilewright.language._values import Held, Value, nodes, optional_node
 
 __all__ = [
     "alloc_barrier", "alloc_buffer", "alloc_cluster_barrier", "alloc_fragment", "alloc_global", "alloc_local",
@@ -70,6 +70,8 @@ def alloc_var(dtype: object, *arguments: Value | str, scope: str = "local.var", 
     values = [value for value in (*arguments, init) if value is not None and not isinstance(value, str)]
     if len(values) > 1:
         fail("T.alloc_var takes one initial value")
+    if values and isinstance(values[0], Held):
+        return values[0]._new_variable()
     if space_named(next((text for text in arguments if isinstance(text, str)), scope)) is not Space.LOCAL:
         fail("a variable belongs to one thread", "allocate a buffer of shape (1,) for any other scope")
     element = element_dtype(dtype)

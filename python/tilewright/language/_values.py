@@ -142,6 +142,10 @@ class Held(Operand):
         """The variable that it was read from."""
         raise NotImplementedError
 
+    def _new_variable(self) -> Held:
+        """One that starts with this value."""
+        raise NotImplementedError
+
     def _now(self) -> Held:
         """A value that later stores leave alone."""
         raise NotImplementedError

@@ -91,8 +91,13 @@ class Port {
   const int64_t core;
   bool has_twin = false;  // The group's other vector core does exactly the same.
   Frame* frame = nullptr;
-  // What the running vector function has stored from registers since its last fence, by address: the end, and where.
-  std::multimap<int64_t, std::pair<int64_t, const Place*>> unfenced_stores;
+  // What the running vector function has stored from registers since its last fence, by address.
+  struct RegisterStore {
+    int64_t end = 0;
+    const Place* place = nullptr;
+    int64_t source = 0;  // The register's address among the locals.
+  };
+  std::multimap<int64_t, RegisterStore> unfenced_stores;
 
   // What follows is one instruction of a pipe, or else the work of the scalar unit.
   void begin(ascend::Pipe pipe, const Clock& clock, const std::array<uint32_t, lines_per_core>& ticks);

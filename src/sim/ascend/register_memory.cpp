@@ -14,7 +14,10 @@ using ascend::block_bytes;
 class UnifiedBuffer {
  public:
   UnifiedBuffer(const VectorInstruction& instruction, size_t region, int64_t alignment)
-      : work_(instruction.work()), view_(work_.views[region]), start_(work_.meaningful(work_.operands[0])) {
+      : work_(instruction.work()),
+        view_(work_.views[region]),
+        start_(work_.meaningful(work_.operands[0])),
+        register_(work_.port.address_of(work_.views[region == 0 ? 1 : 0])) {
     work_.require_aligned(bytes_at(view_, start_, 1), alignment);
   }
 
@@ -36,21 +39,21 @@ class UnifiedBuffer {
     const View view = bytes_at(view_, start_ + byte, count);
     work_.write(view, tile);
     const int64_t address = work_.port.address_of(view);
-    work_.port.unfenced_stores.insert({address, {address + count, view.place}});
+    work_.port.unfenced_stores.insert({address, {address + count, view.place, register_}});
   }
 
  private:
-  // Loads and stores of registers go through separate queues. What is read past the buffer means nothing anyway.
+  // The hardware orders a load after a store only if they use one register. What is read past the buffer means nothing.
   void require_fenced(const View& view) const {
     const auto& stores = work_.port.unfenced_stores;
     const int64_t begin = work_.port.address_of(view);
     const int64_t end = begin + std::min(view.columns, view.place->bytes - view.offset);
     for (auto store = stores.upper_bound(begin - register_bytes); store != stores.end() && store->first < end;
          ++store) {
-      if (store->second.first <= begin) continue;
+      if (store->second.end <= begin || store->second.source == register_) continue;
       throw ir::CheckError(work_.op.span, "this load of `{}` may overtake a store of the same function",
                            view.place->buffer->name)
-          .note_at(store->second.second->span, "the store is here")
+          .note_at(store->second.place->span, "the store is here")
           .hint("put T.simd.mem_bar(\"VST_VLD\") between them");
     }
   }
@@ -58,6 +61,7 @@ class UnifiedBuffer {
   const Work& work_;
   const View& view_;
   int64_t start_;
+  int64_t register_;
 };
 
 void load_register(const VectorInstruction& instruction) {

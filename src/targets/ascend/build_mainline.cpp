@@ -34,6 +34,25 @@ void check_accesses(const Op& function) {
   });
 }
 
+// A load follows a store of the same register with no fence, so `v = vld(...)` must load into `v` itself.
+void load_variables_directly(Op& function) {
+  std::map<ir::Buffer, int, ir::BufferOrder> uses;
+  ir::for_each_access(function,
+                      [&](const Region& region, Access, const Op&) { ++uses[ir::storage_of(region.buffer)]; });
+  const auto is_instruction = [](const Op& op, std::string_view name) {
+    return op.is(ops::simd) && op.attributes.text("instruction") == name;
+  };
+  ir::rewrite_ops(function.body(), [&](Op op, Block& block) {
+    const bool takes_load = is_instruction(op, "vmov") && !block.empty() && is_instruction(block.back(), "vlds") &&
+                            block.back().regions[0].buffer == op.regions[1].buffer && uses[op.regions[1].buffer] == 2;
+    if (takes_load) {
+      block.back().regions[0] = op.regions[0];
+    } else {
+      block.push_back(std::move(op));
+    }
+  });
+}
+
 void check_nothing_escapes(const Block& body) {
   std::map<ir::Buffer, const Op*, ir::BufferOrder> owners;
   ir::for_each_op(body, [&](const Op& function) {
@@ -117,6 +136,7 @@ void end_vector_function(Builder& builder, const Expr& outer_thread) {
   function.body().insert(function.body().begin(), own.begin(), own.end());
   state.prologue.erase(own.begin(), own.end());
   check_accesses(function);
+  load_variables_directly(function);
   builder.append(std::move(function));
   state.thread_extents = {1, 1, 1};
   state.kernel.threads = 1;

@@ -94,6 +94,11 @@ class Register(Held):
         variable._is_variable = True
         return variable
 
+    def _new_variable(self) -> Register:
+        result = variable(self.element)
+        result._store(self)
+        return result
+
     def _now(self) -> Register:
         return compute("vmov", self.element, [self]) if self._may_change and not self._is_variable else self
 
