@@ -60,7 +60,7 @@ ir::Program with_outputs(ir::Program program, std::span<const int64_t> positions
 CompiledProgram::CompiledProgram(ir::Program program, const Target& target, const Mode& mode,
                                  std::function<void()> poll)
     : ascend_(verify_and_lower_for_ascend(program, target)),
-      program_(ascend_ ? ascend_->program : std::move(program)),
+      program_(ascend_ ? ir::Program(ascend_->program) : std::move(program)),
       target_(ascend_ ? Target{.is_ascend = true} : target),
       architecture_(target_.is_cuda ? architecture_of(target, mode) : mode.architecture.value_or(cuda::Target{})),
       binder_(program_),
