@@ -93,14 +93,14 @@ class FunctionLowering {
   }
 
   Block run() {
-    ir::rewrite_ops(body_, [&](const Op& op, Block& result) { ir::append(result, spelled_out(op)); });
+    ir::rewrite_ops(body_, [&](Op op, Block& result) { ir::append(result, spelled_out(std::move(op))); });
     if (threads_ > 1) find_private_fragments();
     distribute(body_, threads_);
     return std::move(body_);
   }
 
  private:
-  Block spelled_out(const Op& op) {
+  Block spelled_out(Op op) {
     namespace portable = ir::ops;
     if (!op.regions.empty() && op.regions[0].buffer->space == ir::Space::reducer && threads_ > 1 &&
         ir::element_count(op.regions[0].buffer) > most_own_totals) {
@@ -110,7 +110,7 @@ class FunctionLowering {
     if (op.is(portable::reduce) || op.is(portable::scan)) return fold(op);
     if (op.is(portable::reducer_init)) return start_reducer(op, op.regions[0]);
     if (op.is(portable::reducer_finish)) return finish_reducer(op, op.regions[0], op.operands[0]);
-    if (!op.is(portable::copy) && !op.is(portable::fill)) return {op};
+    if (!op.is(portable::copy) && !op.is(portable::fill)) return {std::move(op)};
     const Sweep sweep(op.regions.back());
     const Region from = sweep.element(op.regions.front());
     const Region to = sweep.element(op.regions.back());
@@ -253,9 +253,10 @@ class FunctionLowering {
         op = ir::make_loop(position, count, std::move(body), "serial", op.span);
         continue;
       }
-      ir::rewrite_accesses(body, [&](const Region& region) {
+      ir::rewrite_accesses(body, [&](Region region) {
         const auto found = private_.find(region.buffer);
-        return found == private_.end() ? region : ir::point(found->second, {trip});
+        if (found != private_.end()) region = ir::point(found->second, {trip});
+        return region;
       });
       body = ir::guarded(ir::equal(count % threads, 0) || position < count, std::move(body));
       body.insert(body.begin(), ir::make_let(position, trip * threads + thread_));
