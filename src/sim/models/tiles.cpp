@@ -82,6 +82,7 @@ Matrix read_matrix(Warp& warp, const Place& place, int64_t rows, int64_t columns
 }
 
 void multiply(Warp& warp, const Statement& statement) {
+  warp.block->grid->poll();  // A loop of these is too slow to be polled by its jumps.
   const ir::Attributes& attributes = statement.op->attributes;
   const int64_t m = attributes.integer("m");
   const int64_t n = attributes.integer("n");
