@@ -191,6 +191,7 @@ def test_printing(capfd):
         (T.tile.add, [A, ROW], "has 128 elements of .*, but 32 of"),
         (T.tile.add, [A, A.astype(np.float16)], "holds float32, but .* holds float16"),
         (T.tile.bitwise_and, [A, A], "the A2/A3 has no `bit_and` of float32"),
+        (T.tile.transpose, [A[:2]], "has 128 elements of .*, but 64 of"),
         (T.tile.wholereducesum, [A], "raw masks and strides"),
         (T.gemm_v0, [A, A], "operands of this product are in UB, UB and UB"),
     ],
@@ -205,7 +206,7 @@ def test_a_loop_index_hides_an_outer_name_only_inside_the_loop():
         for row in T.serial(2):
             for row in T.serial(8):
                 result[row] = row
-            result[row] = -1
+            result[row] = row - 2
 
     assert list(computed(body, np.zeros(8, np.int32))) == [0, -1, 2, 3, 4, 5, 6, 7]
 

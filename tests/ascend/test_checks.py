@@ -185,6 +185,25 @@ def test_flags_must_pair(script, report):
             vector_kernel(body)(X)
 
 
+def test_a_high_id_takes_a_free_flag_of_its_pipes():
+    def build(count):
+        def flags(emit):
+            for flag in range(0, 2 * count, 2):
+                emit("mte2", "mte3", flag)
+
+        def body(x, y, source, work, cid, vid):
+            T.copy(x[2 * vid, 0], source)
+            flags(T.set_flag)
+            flags(T.wait_flag)
+            T.copy(source, y[2 * vid, 0])
+
+        return vector_kernel(body)
+
+    np.testing.assert_array_equal(build(8)(X), X)
+    with finds("there is no flag 16", CompileError):
+        build(9)
+
+
 def mixed_kernel(fault, trips=2):
     @T.prim_func
     def kernel(

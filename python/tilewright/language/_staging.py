@@ -123,10 +123,10 @@ class Frame:
     def read(self, name: str, value: Any) -> Any:
         binding = self._bindings.get(name)
         if binding is not None and binding.value is value and not self._builder.is_open(binding.scope):
-            if binding.hidden is not None:
-                self._bindings[name] = binding.hidden
-                return self.read(name, binding.hidden.value)
-            self._check_escape(name, binding)
+            while binding.hidden is not None and not self._builder.is_open(binding.scope):
+                binding, value = binding.hidden, binding.hidden.value
+            if not self._builder.is_open(binding.scope):
+                self._check_escape(name, binding)
         if isinstance(value, Held):
             return value._reading()
         return value._place._element(BufferLoad) if type(value) is Ref else value

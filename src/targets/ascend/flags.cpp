@@ -53,6 +53,7 @@ class FlagPlanner {
   }
 
   void run() {
+    renumber_high_ids();
     for (Use& use : uses_in(body_, kernel_)) add_access(std::move(use));
     for (size_t number = 0; number < accesses_.size(); ++number) {
       std::vector<size_t>& conflicts = accesses_[number].conflicts;
@@ -103,11 +104,25 @@ class FlagPlanner {
   };
 
   void reserve(const Op& flag, const arith::Interval& ids) {
-    if (ids.min == ids.max && (ids.min < 0 || ids.min >= flag_ids)) {
-      throw ir::CompileError(flag.span, "there is no flag {}: their ids are 0 to {}", ids.min, flag_ids - 1);
-    }
     for (int64_t id = std::max<int64_t>(ids.min, 0); id <= ids.max && id < flag_ids; ++id)
       taken_[link_of(flag)] |= 1U << id;
+  }
+
+  // A link has eight flags, but kernels number theirs across all links. A higher id gets one that its link has free.
+  void renumber_high_ids() {
+    std::map<std::pair<Link, int64_t>, int64_t> chosen;
+    ir::edit_each_op(body_, [&](Op& op) {
+      const bool is_flag = op.is(ops::set_flag) || op.is(ops::wait_flag);
+      const int64_t given = is_flag ? ir::as_integer(op.operands[0]).value_or(0) : 0;
+      if (given >= 0 && given < flag_ids) return;
+      const Link link = link_of(op);
+      const int64_t id = chosen.try_emplace({link, given}, std::countr_one(taken_[link])).first->second;
+      if (given < 0 || id >= flag_ids) {
+        throw ir::CompileError(op.span, "there is no flag {}: their ids are 0 to {}", given, flag_ids - 1);
+      }
+      taken_[link] |= 1U << id;
+      op.operands[0] = id;
+    });
   }
 
   void add_access(Use use) {

@@ -49,7 +49,8 @@ void check_vector_work(const Op& op, const LoweredKernel& kernel) {
   const size_t count = op.regions.size() - (op.attributes.flag("scratch") ? 1 : 0);
   const std::string_view name = function->name;
   const ir::Buffer& first = op.regions[name == "compare" ? 1 : 0].buffer;
-  if (!supports(kernel.chip, function->numbers, first->element)) {
+  const bool is_packed = std::min(first->element.bits(), op.regions[0].buffer->element.bits()) < 8;
+  if (!supports(kernel.chip, function->numbers, first->element) || (is_packed && name != "cast" && name != "fill")) {
     throw ir::CompileError(op.span, "the {} has no `{}` of {}", kernel.chip, name, first->element)
         .hint("convert `{}` first, with T.tile.cast", first->name);
   }
@@ -65,7 +66,8 @@ void check_vector_work(const Op& op, const LoweredKernel& kernel) {
     const auto wanted = ir::as_integer(element_count(op.regions[0]));
     const auto given = ir::as_integer(element_count(source));
     const bool is_expanded = op.attributes.has("expand") && index + 1 == count;
-    if (function->form == Form::special || is_expanded || !wanted || !given || wanted == given) continue;
+    const bool has_own_counts = function->form == Form::special && name != "transpose";
+    if (has_own_counts || is_expanded || !wanted || !given || wanted == given) continue;
     throw ir::CompileError(op.span, "this has {} elements of `{}`, but {} of `{}`", *wanted, first->name, *given,
                            source.buffer->name)
         .hint("nothing is broadcast here: use T.tile.broadcast first");
