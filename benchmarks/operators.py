@@ -1,6 +1,6 @@
 """Times each operator beside a copy of as many bytes, and with --peer beside the installed TileKernels on TileLang.
 
-python benchmarks/operators.py [--peer] [--tokens 8192 64 1] [--jobs N] [--json FILE] [NAME ...]
+python benchmarks/operators.py [--peer] [--tokens 8192 64 1] [--jobs N] [--json FILE.jsonl] [NAME ...]
 """
 
 import argparse
@@ -125,9 +125,10 @@ def main() -> int:
     peer = load("tile_kernels") if options.peer else None
     gc.freeze()  # Capturing a graph collects garbage first, which would take most of the time.
     torch.manual_seed(0)
-    failures = 0
+    failures, device = 0, torch.cuda.get_device_name() if ops.get_device() == "cuda" else "CPU"
     for tokens in options.tokens:
-        print(f"{torch.cuda.get_device_name() if ops.get_device() == 'cuda' else 'CPU'}, {tokens} tokens")
+        print(f"{device}, {tokens} tokens")
+        ratios = []
         for name in names:
             try:
                 record = measure(CASES[name], tokens, peer)
@@ -136,8 +137,14 @@ def main() -> int:
                 print(f"{name:38}FAILED\n{traceback.format_exc(limit=-2)}", flush=True)
                 continue
             print(describe(name, record), flush=True)
+            ratios += [record["peer"] / record["seconds"]] if "peer" in record else []
             if options.json:
-                print(json.dumps({"name": name, "tokens": tokens, **record}), file=options.json, flush=True)
+                line = json.dumps({"name": name, "tokens": tokens, "device": device, **record})
+                print(line, file=options.json, flush=True)
+        if ratios:
+            print(
+                f"Of the peer: {statistics.geometric_mean(ratios):.2f} as a geometric mean, {min(ratios):.2f} at least"
+            )
     return int(failures > 0)
 
 

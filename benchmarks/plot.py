@@ -1,6 +1,6 @@
-"""Draws the results of run.py and programs.py as one SVG picture, a panel to a file.
+"""Draws the results of run.py, programs.py and operators.py as one SVG picture.
 
-python benchmarks/plot.py speed.svg kernels.json programs.json
+python benchmarks/plot.py speed.svg kernels.json programs.json operators.jsonl
 """
 
 import argparse
@@ -63,6 +63,28 @@ def programs_panel(results: dict[str, Any]) -> Panel:
     return Panel("Speed relative to TileLang", subtitle, bars)
 
 
+def operators_panels(records: list[dict[str, Any]]) -> list[Panel]:
+    """At the largest token count. A copy is a bound only for what moves much, and computes little."""
+    tokens = max(record["tokens"] for record in records)
+    rows = [record for record in records if record["tokens"] == tokens]
+    streaming = [row for row in rows if row["bytes"] > 50e6 and not row["name"].startswith(("matmul", "attention"))]
+    subtitle = f"{rows[0]['device']}, {tokens} tokens"
+    return [
+        Panel(title, subtitle, [Bar(row["name"], row[other] / row["seconds"]) for row in chosen if other in row])
+        for title, other, chosen in (
+            ("Speed relative to TileKernels on TileLang", "peer", rows),
+            ("Speed relative to a copy of as many bytes", "copy", streaming),
+        )
+    ]
+
+
+def read_panels(path: Path) -> list[Panel]:
+    if path.suffix == ".jsonl":
+        return operators_panels([json.loads(line) for line in path.read_text().splitlines()])
+    results = json.loads(path.read_text())
+    return [programs_panel(results) if "programs" in results else kernels_panel(results)]
+
+
 def text(x: float, y: float, content: str, kind: str = "", anchor: str = "start") -> str:
     return f'<text x="{x:.1f}" y="{y:.1f}" class="{kind}" text-anchor="{anchor}">{escape(content)}</text>'
 
@@ -110,8 +132,7 @@ def main() -> None:
     options = parser.parse_args()
     if options.svg.suffix != ".svg":
         parser.error("the first argument is the picture to write, and must end in .svg")
-    results = [json.loads(path.read_text()) for path in options.results]
-    options.svg.write_text(picture([programs_panel(x) if "programs" in x else kernels_panel(x) for x in results]))
+    options.svg.write_text(picture([panel for path in options.results for panel in read_panels(path)]))
 
 
 if __name__ == "__main__":

@@ -70,7 +70,7 @@ def by_token(name: str, value: torch.Tensor, leading: Sequence[int], *trailing: 
         raise OperatorError(f"`{name}` must have shape {(*leading, *trailing)}, not {tuple(value.shape)}")
     if not value.is_contiguous():
         raise OperatorError(f"`{name}` must be contiguous")
-    return value.view(math.prod(leading), *trailing)
+    return value if len(leading) == 1 else value.view(math.prod(leading), *trailing)
 
 
 def check_matrices(name: str, value: torch.Tensor, dtypes: Sequence[torch.dtype]) -> tuple[tuple[int, ...], int, int]:
