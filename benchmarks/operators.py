@@ -28,6 +28,9 @@ from tilewright.ops.testing.numeric import calc_diff, count_bytes
 
 ROTATED_BYTES = 200 << 20  # Inputs take turns until this much has passed, so that none is found in the L2 cache.
 MOST_SETS = 24
+ROUNDS = 5
+
+Contender = tuple[Callable[..., Any], list[Inputs]]
 
 
 def flatten(results: Any) -> Inputs:
@@ -51,14 +54,18 @@ def rotate(inputs: Inputs) -> list[Inputs]:
     return [inputs, *(copies(inputs) for _ in range(count - 1))]
 
 
-def seconds(function: Callable[..., Any], sets: list[Inputs], moved: int, is_captured: bool = True) -> float:
-    turns = max(1, min(48, (1 << 31) // moved) // len(sets)) if sets[0][0].is_cuda else 1
-    time.sleep(REST_SECONDS / 4)
-    function(*sets[0])
+def compare(contenders: dict[str, Contender], moved: int, is_captured: bool) -> dict[str, float]:
+    """Each one's median. Capturing a graph frees memory, which slows what runs next, so all are captured first."""
     if not is_captured:
-        return cold_seconds(lambda: function(*sets[0]))
-    timer = make_timer(function, sets, turns)
-    return statistics.median(timer() for _ in range(3))
+        return {name: cold_seconds(functools.partial(call, *sets[0])) for name, (call, sets) in contenders.items()}
+    timers = {}
+    for name, (call, sets) in contenders.items():
+        call(*sets[0])
+        turns = max(1, min(48, (1 << 31) // moved) // len(sets)) if sets[0][0].is_cuda else 1
+        timers[name] = make_timer(call, sets, turns)
+    time.sleep(REST_SECONDS if moved > 1e7 else 0)
+    rounds = [{name: timer() for name, timer in timers.items()} for _ in range(ROUNDS)]
+    return {name: statistics.median(each[name] for each in rounds) for name in timers}
 
 
 def measure(case: Case, tokens: int, peer: ModuleType | None) -> dict[str, Any]:
@@ -78,12 +85,12 @@ def measure(case: Case, tokens: int, peer: ModuleType | None) -> dict[str, Any]:
         contenders["torch"] = case.rival
     del results
     sets = rotate(inputs)
-    record |= {name: seconds(function, sets, moved, case.is_captured) for name, function in contenders.items()}
     sources = [[inputs[0].new_zeros(max(1, moved // 8), dtype=torch.float32)] for _ in sets]
     # Kernels, since a graph would turn `clone` into a DMA. Ours is launched as early as the operators are.
-    copiers = torch.neg, lambda x: ops.quant.cast(x, x.dtype)
-    record["copy"] = min(seconds(copier, sources, moved) for copier in copiers)
-    return record
+    copiers = {"copy": (torch.neg, sources), "own copy": (lambda x: ops.quant.cast(x, x.dtype), sources)}
+    times = compare({name: (call, sets) for name, call in contenders.items()} | copiers, moved, case.is_captured)
+    times["copy"] = min(times["copy"], times.pop("own copy"))
+    return record | times
 
 
 def describe(name: str, record: dict[str, Any]) -> str:
