@@ -373,3 +373,18 @@ def test_fragment_changes_threads_in_slices_where_shared_memory_is_short(run, wr
     assert "for slice in" in tilewright.compile(main, target="sm_80").get_lowered_ir()
     run(main, x, y)
     same(y, 3 * x + 3 * x[::-1])
+
+
+def test_fragment_too_large_for_registers_is_not_unrolled(run):
+    @T.prim_func
+    def main(X: T.Tensor((128, 96)), Y: T.Tensor((128, 96))):
+        with T.Kernel(1, threads=8):
+            tile = T.alloc_fragment((128, 96), "float32")
+            T.copy(X, tile)
+            for i, j in T.Parallel(128, 96):
+                Y[i, j] = tile[i, j] + i
+
+    x, y = whole(128, 96), filled(128, 96)
+    run(main, x, y)
+    same(y, x + np.arange(128)[:, None])
+    assert tilewright.compile(main, target="sm_90a").get_ptx().count("st.global") <= 128

@@ -16,6 +16,8 @@ namespace {
 
 // Of vectors in a loop that touches no fragment: enough to keep memory busy. More would only grow the code.
 constexpr int64_t most_unrolled = 16;
+// No thread has registers for more elements than this, so constant indices would only cost NVRTC its time.
+constexpr int64_t most_in_registers = 1024;
 
 bool has_outside_effect(const ir::Op& op) {
   if (op.is(planned::accumulate)) return op.attributes.flag("once");
@@ -102,7 +104,8 @@ ir::Block lower_parallel(const ir::Op& source, const Place& place, Lowering& low
   layout::FragmentLayout layout = lowering.layout_of(loop.regions[0].buffer);
   const size_t rank = layout.shape.size();
   const ir::Expr thread = lowering.thread - layout.first_thread;
-  const size_t unrolled = touches_fragment(loop) ? layout.registers.size() : limit_unrolling(layout.registers);
+  const bool uses_registers = touches_fragment(loop) && layout.register_count() <= most_in_registers;
+  const size_t unrolled = uses_registers ? layout.registers.size() : limit_unrolling(layout.registers);
   const size_t innermost = innermost_digit(loop, layout.registers, place, lowering.program);
 
   Indices digits;
