@@ -42,6 +42,8 @@ struct Parts {
 
 std::optional<Parts> split_body(ir::Op& loop, const Place& place, const ir::Kernel& kernel, const ir::Program& program,
                                 const Plan& plan) {
+  // Rotation peels a trip, and a loop of one trip has no ring.
+  if (ir::as_integer(loop.operands[0]).value_or(3) < 3) return std::nullopt;
   ir::Block& body = loop.body();
   const auto first = std::ranges::find(body, &planned::group_gemm, &ir::Op::info);
   if (std::ranges::count(body, &planned::group_gemm, &ir::Op::info) != 2 || !body.back().is(planned::group_gemm) ||
