@@ -208,7 +208,7 @@ def test_atomic_sum_of_a_tile_goes_by_tma(through_shared):
 
 
 def test_a_tile_of_a_dynamic_grid_is_located_once():
-    text = lowered(biased_product())
+    text = lowered(biased_product(), "deferred_stores")
     assert text.count("// band_height") == 2  # By the producer, and by the other warps.
     assert "block_y" not in text
 

@@ -207,6 +207,8 @@ void StatementPrinter::branch(const Op& op) {
   Expr condition = ir::boolean(true);
   if (const Op* arrival = lone_arrival(op, condition)) return arrive(*arrival, condition);
   line("if ({}) {{", entry_condition(op, op.operands[0]));
+  if (op.attributes.flag("is_rare"))
+    line("  asm volatile(\"\");  // Keeps this a branch, and not a selection for each value.");
   nested(op);
   if (!op.blocks[1].empty()) {
     line("}} else {{");

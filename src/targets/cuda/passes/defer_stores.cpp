@@ -85,24 +85,35 @@ void defer_in(ir::Op& turns, const ir::Kernel& kernel) {
     return;
   }
 
-  // The store's coordinates are carried to the next turn in registers.
+  // The store's coordinates are carried to the next turn in registers. They may take divisions, so they too are worked
+  // out under a product, from copies of their definitions.
   const ir::Span& span = store.span;
-  std::vector<ir::Expr> variables{turn};
-  for (const ir::Op& op : body) {
-    if (op.blocks.empty()) variables.insert(variables.end(), op.results.begin(), op.results.end());
-  }
+  ir::Block definitions;
   ir::Block saves;
   ir::Block deferred;
   ir::Substitution previous;
-  for (const ir::Expr& variable : variables) {
-    if (!ir::uses(store, variable)) continue;
-    if (!variable.type().is_integer()) return;
+  const auto carry = [&](const ir::Expr& variable) {
+    if (!ir::uses(store, variable)) return;
     const ir::Buffer saved =
         make_temporary("saved_" + variable->name, variable.type(), ir::Space::local, {1}, span, ir::Origin::compiler);
     saves.push_back(ir::make_store(saved, {0}, variable, span));
     previous[variable] = ir::variable("previous_" + variable->name, variable.type());
     deferred.push_back(ir::make_let(previous[variable], ir::load(saved, {0}), span));
+  };
+  carry(turn);
+  for (auto op = body.begin(); op != body.end(); ++op) {
+    if (!op->blocks.empty()) continue;
+    for (const ir::Expr& variable : op->results) {
+      if (ir::uses(store, variable) && (op > steps || !variable.type().is_integer())) return;
+      carry(variable);
+    }
+    const bool is_definition = op->is(ir::ops::let) || op->is(ir::ops::assume);
+    if (op < steps && is_definition && !op->operands[0]->reads_memory) definitions.push_back(*op);
   }
+  const auto with_definitions = [&](ir::Block uses) {
+    uses.insert(uses.begin(), definitions.begin(), definitions.end());
+    return ir::clone(uses);
+  };
 
   const std::vector<ir::Block> panels = panels_of(store);
   const auto count = std::ssize(panels);
@@ -111,7 +122,9 @@ void defer_in(ir::Op& turns, const ir::Kernel& kernel) {
     deferred.push_back(ir::make_branch(ir::equal(step, panel), ir::clone(panels[panel], previous), {}, span));
   }
   steps->body().push_back(ir::make_branch(step < count && 0 < turn && count <= trips, std::move(deferred), {}, span));
-  body.back() = ir::make_branch(turn + 1 < turns.operands[0] && count <= trips, std::move(saves), only(store), span);
+  steps->body().push_back(ir::make_branch(ir::equal(step + 1, trips), with_definitions(saves), {}, span));
+  body.back() =
+      ir::make_branch(turns.operands[0] <= turn + 1 || trips < count, with_definitions(only(store)), {}, span);
 }
 
 }  // namespace

@@ -1,8 +1,10 @@
 // Lets a loop's first product clear its own accumulator, which wgmma does for nothing.
 //
-//   fill total with 0                  if n < 1: fill total with 0
-//   for k in n:                =>      for k in n:
-//     total += a b                       total = (k == 0 ? 0 : total) + a b
+//   fill total with 0                  for k in n:
+//   for k in n:                =>        total = (k == 0 ? 0 : total) + a b
+//     total += a b                     if n < 1: fill total with 0
+//
+// The fill comes last because ptxas serialises the products if a branch defines their registers before the wait.
 #include <algorithm>
 
 #include "targets/cuda/passes/pass_list.h"
@@ -26,7 +28,9 @@ void fold_into(ir::Block& block, size_t position, Edits& edits) {
       continue;
 
     product.operands[0] = ir::equal(loop.results[0], 0);
-    edits.insert_before(loop, ir::guarded(loop.operands[0] < 1, only(*before), loop.span));
+    ir::Block if_empty = ir::guarded(loop.operands[0] < 1, only(*before), loop.span);
+    if (!if_empty.empty() && if_empty.front().is(ir::ops::branch)) if_empty.front().attributes.set("is_rare", 1);
+    edits.insert_after(loop, std::move(if_empty));
     edits.remove(*before);
   }
 }
