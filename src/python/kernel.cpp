@@ -177,11 +177,9 @@ nb::tuple positional(const runtime::Binder& binder, const nb::tuple& leading, co
   return nb::tuple(objects);
 }
 
-nb::object call(CompiledProgram& kernel, const nb::args& objects, const nb::kwargs& keywords) {
+nb::object call_with(CompiledProgram& kernel, const nb::tuple& given) {
   const driver::Mode mode = driver::Mode::from_environment();  // Under the GIL, which also guards `os.environ`.
   Invocation invocation(kernel);
-  const nb::tuple given =
-      keywords.empty() ? nb::borrow<nb::tuple>(objects) : positional(kernel.binder(), objects, keywords);
   try {
     invocation.bind(given);
   } catch (const TracedTensor&) {
@@ -189,6 +187,11 @@ nb::object call(CompiledProgram& kernel, const nb::args& objects, const nb::kwar
   }
   invocation.run([&](const runtime::Binding& binding, void* stream) { kernel.launch(binding, stream, mode); });
   return invocation.results();
+}
+
+nb::object call(CompiledProgram& kernel, const nb::args& objects, const nb::kwargs& keywords) {
+  if (keywords.empty()) return call_with(kernel, objects);
+  return call_with(kernel, positional(kernel.binder(), objects, keywords));
 }
 
 nb::object interpret(CompiledProgram& kernel, const nb::tuple& objects, bool is_checked) {
@@ -314,6 +317,7 @@ void bind_kernel(nb::module_& module) {
   nb::class_<CompiledProgram>(module, "Kernel")
       .def("__init__", compile)
       .def("__call__", call)
+      .def("_call_with", call_with)
       .def("_interpret", interpret)
       .def("_allocate", allocate)
       .def("_parameters", parameters)

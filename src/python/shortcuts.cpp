@@ -46,6 +46,19 @@ bool has_extent(nb::handle tensor, size_t axis, int64_t extent) {
   return axis < view.geometry.rank && view.geometry.extents[axis] == extent;
 }
 
+// Set with the module, and never released.
+struct KernelMethods {
+  nb::handle call_name;
+  nb::handle call;
+  nb::handle call_with;
+} kernel_methods;
+
+// `_call_with` skips the packing of arguments that `__call__` takes, so it serves unless that has been replaced.
+nb::object run_kernel(nb::handle kernel, nb::handle arguments) {
+  const bool is_usual = nb::getattr(kernel.type(), kernel_methods.call_name).is(kernel_methods.call);
+  return is_usual ? kernel_methods.call_with(kernel, arguments) : kernel(*arguments);
+}
+
 class Call {
  public:
   Call(nb::handle positional, nb::handle keywords) : positional_(positional), positional_count_(size(positional)) {
@@ -64,10 +77,7 @@ class Call {
       return {};
     }
     if (item(shortcut, order).is_none()) return nb::borrow(item(shortcut, kernel));
-    const nb::object arguments = gather(item(shortcut, order), item(shortcut, defaults));
-    PyObject* result = PyObject_Call(item(shortcut, kernel).ptr(), arguments.ptr(), nullptr);
-    if (result == nullptr) nb::raise_python_error();
-    return nb::steal(result);
+    return run_kernel(item(shortcut, kernel), gather(item(shortcut, order), item(shortcut, defaults)));
   }
 
  private:
@@ -135,6 +145,9 @@ PyObject* dispatch(PyObject* self, PyObject* positional, PyObject* keywords) noe
 }  // namespace
 
 void bind_shortcuts(nb::module_& module) {
+  const nb::object kernel = module.attr("Kernel");
+  kernel_methods = {PyUnicode_InternFromString("__call__"), nb::getattr(kernel, "__call__").release(),
+                    nb::getattr(kernel, "_call_with").release()};
   static std::array slots{PyType_Slot{Py_tp_call, reinterpret_cast<void*>(&dispatch)}, PyType_Slot{0, nullptr}};
   static PyType_Spec specification{
       .name = "tilewright._core.Dispatcher", .flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE, .slots = slots.data()};

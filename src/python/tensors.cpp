@@ -7,6 +7,7 @@
 
 #include "python/device_array.h"
 #include "support/format.h"
+#include "targets/cuda/launch/device.h"
 
 namespace nb = nanobind;
 
@@ -156,7 +157,8 @@ nb::object Framework::allocate(nb::handle like, dlpack::Device device, const std
     const nb::tuple strides = to_tuple(geometry.strides());
     if (device.is_cuda() && !known.direct.is_none()) {
       const auto direct = nb::borrow<nb::tuple>(known.direct);
-      if (nb::cast<int>(direct[0]()) == device.index) return direct[1](shape, strides, direct[2]);
+      if (cuda::devices().size() == 1 || nb::cast<int>(direct[0]()) == device.index)
+        return direct[1](shape, strides, direct[2]);
     }
     return known.general(like, shape, strides);
   }
