@@ -1,6 +1,7 @@
 #include "builder/layouts.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "arith/linear.h"
 #include "builder/memory.h"
@@ -27,12 +28,21 @@ Exprs closed_outputs(const Builder& builder, const Layout& layout, const Exprs& 
   return outputs;
 }
 
-// Tiles are small, so this simply tries their elements. Of a large or dynamic tensor it tries only the first.
+// Tiles are small, so all their elements can be tried. Of a large or dynamic tensor, only a corner is.
+std::vector<int64_t> tried_extents(const Layout& layout) {
+  constexpr double largest_tile = 1 << 17;
+  constexpr double corner = 1 << 11;
+  std::vector<int64_t> extents;
+  for (const Expr& extent : input_extents(layout)) extents.push_back(ir::as_integer(extent).value_or(1));
+  const auto count = [&] { return std::accumulate(extents.begin(), extents.end(), 1.0, std::multiplies<double>{}); };
+  const double most = count() > largest_tile && layout.kind != "fragment" ? corner : largest_tile;
+  while (count() > most && std::ranges::min(extents) > 0) *std::ranges::max_element(extents) /= 2;
+  return extents;
+}
+
 void check_places(Builder& builder, const Layout& layout, const Exprs& indices, const Exprs& outputs) {
   using Point = std::vector<int64_t>;
-  constexpr int64_t most_tried = int64_t{1} << 17;
-  Point extents;
-  for (const Expr& extent : input_extents(layout)) extents.push_back(ir::as_integer(extent).value_or(1));
+  const Point extents = tried_extents(layout);
   if (std::ranges::any_of(extents, [](int64_t extent) { return extent < 1; })) return;
   const bool is_fragment = layout.kind == "fragment";
   const int64_t threads = builder.kernel().kernel.threads;
@@ -44,7 +54,7 @@ void check_places(Builder& builder, const Layout& layout, const Exprs& indices, 
     return std::nullopt;
   };
   std::map<Point, Point> elements;
-  for (int64_t tried = 0; tried < most_tried; ++tried) {
+  while (true) {
     const Point element(point.begin(), point.begin() + static_cast<ptrdiff_t>(layout.shape.size()));
     Point place;
     for (const Expr& output : outputs) {
