@@ -114,6 +114,8 @@ class Probe:
             self.called[id(kernel)] = kernel
             held = [value.detach() if isinstance(value, torch.Tensor) else value for value in arguments]
             name, source = str(kernel.prim_func.attrs.get("global_symbol", "kernel")), kernel.get_kernel_source()
+            if timing.has_gpu():
+                torch.empty(1 << 30, dtype=torch.int8, device="cuda")  # So that torch has memory in hand for outputs.
             timing.synchronize()
             with self.charged_to("first call"):  # Both compilers leave some loading or linking until now.
                 result = launch(kernel, *arguments, **keywords)
