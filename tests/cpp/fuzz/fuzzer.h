@@ -1,8 +1,6 @@
 // What the fuzzers share. Each is run from the repository's root, as `fuzz_NAME FIRST_SEED SEED_COUNT`.
 #pragma once
 
-#include <sanitizer/common_interface_defs.h>
-
 #include <cstdio>
 #include <cstdlib>
 #include <filesystem>
@@ -14,6 +12,9 @@
 
 #include "support/format.h"
 #include "support/function_ref.h"
+
+// Declared here, because the linter comes without the sanitizers' headers.
+extern "C" void __sanitizer_set_death_callback(void (*callback)());  // NOLINT(bugprone-reserved-identifier)
 
 namespace tilewright::fuzz {
 

@@ -16,7 +16,7 @@ struct TooLong {};
 class Arguments {
  public:
   Arguments(const ir::Program& program, fuzz::Random& random) {
-    for (size_t slot = 0; slot < program.parameters.size(); ++slot) slots_.push_back(random() % 70);
+    while (slots_.size() < program.parameters.size()) slots_.push_back(random() % 70);
     for (size_t slot = 0; slot < program.parameters.size(); ++slot) {
       if (const ir::Buffer& buffer = program.parameters[slot].buffer) {
         std::vector<uint8_t>& tensor = tensors_.emplace_back(bytes_of(buffer, program));
