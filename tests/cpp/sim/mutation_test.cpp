@@ -124,6 +124,8 @@ struct MutantFinder {
     for (const Op& op : block) {
       const Context context{is_in_main_loop, is_after_product};
       if (synchronizes(op)) mutants.push_back({position, "delete", excuse_for_synchronization(op, context)});
+      if (op.is(cuda::ops::tma_store_commit)) last_commits.push_back(mutants.size() - 1);
+      if (op.is(ir::ops::bulk_store_wait) && op.attributes.integer("pending") > 0) last_commits.clear();
       if (op.attributes.has("pending"))
         mutants.push_back({position, "pending", excuse_for_synchronization(op, context)});
       if (op.info->is_async_proxy) {
@@ -140,6 +142,7 @@ struct MutantFinder {
   }
 
   std::vector<Mutant> mutants;
+  std::vector<size_t> last_commits;  // Of stores, with no later wait that counts groups.
   size_t position = 0;
   bool is_after_product = false;
 };
@@ -192,6 +195,9 @@ class Experiment {
     std::vector<std::string> survivors;
     MutantFinder finder;
     finder.visit(program_.kernels[0].body, false);
+    for (size_t index = 0; index + 1 < finder.last_commits.size(); ++index) {
+      finder.mutants[finder.last_commits[index]].excuse = "stores that the next commit takes before the last wait";
+    }
     for (const Mutant& mutant : finder.mutants) {
       ir::Program mutated = program_;
       Op original;
@@ -202,7 +208,8 @@ class Experiment {
         corrupt(op, mutant.change);
       });
       std::string outcome = "a finding";
-      const int tiles = synchronizes(original) ? most_tiles_ : 1;
+      // A tile's stores may be put off until the next tile, so one tile does not reach them all.
+      const int tiles = synchronizes(original) || original.is(cuda::ops::tma_store) ? most_tiles_ : 1;
       if (launch(mutated, tiles).empty())
         outcome = tensors_.back() != expected[tiles] ? "a wrong result" : mutant.excuse;
       if (outcome.empty())
