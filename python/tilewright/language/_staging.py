@@ -124,7 +124,8 @@ class Frame:
         binding = self._bindings.get(name)
         if binding is not None and binding.value is value and not self._builder.is_open(binding.scope):
             while binding.hidden is not None and not self._builder.is_open(binding.scope):
-                binding, value = binding.hidden, binding.hidden.value
+                binding = binding.hidden
+                value = binding.value
             if not self._builder.is_open(binding.scope):
                 self._check_escape(name, binding)
         if isinstance(value, Held):
