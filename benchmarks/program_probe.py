@@ -60,8 +60,9 @@ class Call:
 
 
 class Probe:
-    def __init__(self, slot: Slot) -> None:
+    def __init__(self, slot: Slot, is_cold: bool) -> None:
         self.slot = slot
+        self.is_cold = is_cold
         self.calls: dict[str, Call] = {}  # The first of each distinct kernel, by its source.
         self.called: dict[int, object] = {}  # Holding the kernels keeps their ids apart.
         self.compiles = 0
@@ -84,7 +85,6 @@ class Probe:
 
     def watch_compiles(self, package: Any) -> None:
         initialize = package.JITKernel.__init__
-        is_cold = not Path(os.environ[f"{package.__name__.upper()}_CACHE_DIR"]).exists()
 
         def build(kernel: Any, *arguments: Any, **keywords: Any) -> None:
             self.compiles += 1
@@ -93,7 +93,7 @@ class Probe:
             try:
                 with self.charged_to("compile"):
                     initialize(kernel, *arguments, **keywords)
-                    if is_cold and hasattr(kernel, "_prepare"):
+                    if self.is_cold and hasattr(kernel, "_prepare"):
                         kernel._prepare()  # Tilewright would leave the machine code to the first call.
             finally:
                 with self.charged_to("program"):
@@ -114,8 +114,8 @@ class Probe:
             self.called[id(kernel)] = kernel
             held = [value.detach() if isinstance(value, torch.Tensor) else value for value in arguments]
             name, source = str(kernel.prim_func.attrs.get("global_symbol", "kernel")), kernel.get_kernel_source()
-            if timing.has_gpu():
-                torch.empty(1 << 30, dtype=torch.int8, device="cuda")  # So that torch has memory in hand for outputs.
+            if timing.has_gpu() and not self.is_cold:
+                torch.empty(1 << 28, dtype=torch.int8, device="cuda")  # So that torch has memory in hand for outputs.
             timing.synchronize()
             with self.charged_to("first call"):  # Both compilers leave some loading or linking until now.
                 result = launch(kernel, *arguments, **keywords)
@@ -160,6 +160,7 @@ def publish(name: Path, content: object) -> None:
 
 def main(compiler: str, scratch: str, slots: str, program: str, *arguments: str) -> None:
     folder = Path.cwd()
+    is_cold = not Path(os.environ[f"{compiler.upper()}_CACHE_DIR"]).exists()
     if compiler == "tilewright":
         importlib.import_module("tilewright.compat").install()
     package = importlib.import_module(compiler)
@@ -170,7 +171,7 @@ def main(compiler: str, scratch: str, slots: str, program: str, *arguments: str)
     torch.manual_seed(0)
     gc.freeze()  # Nor is a collection of all that the imports made.
 
-    probe = Probe(Slot(Path(scratch), int(slots)))
+    probe = Probe(Slot(Path(scratch), int(slots)), is_cold)
     probe.watch_compiles(package)
     probe.watch_calls(package)
     skip_timing_and_tuning(package)
