@@ -8,6 +8,9 @@
 //
 // The fence goes before the writer next signals another thread, so whichever barrier orders the two
 // accesses comes after it. One fence serves all the writes since the last.
+//
+// Plain reads need one too, before a bulk copy overwrites what they read. An arrival at a phase barrier does not
+// wait for the warp's loads, and a load that queues behind a product's own can be overtaken by the refill.
 #include <algorithm>
 #include <set>
 
@@ -65,27 +68,52 @@ OpSet find_unfenced_writes(const std::vector<SharedAccess>& accesses) {
   return writers;
 }
 
+OpSet find_unfenced_reads(const std::vector<SharedAccess>& accesses) {
+  OpSet readers;
+  for (const SharedAccess& fill : accesses) {
+    if (!is_by_proxy(fill) || !fill.writes()) continue;
+    for (const SharedAccess& read : accesses) {
+      if (read.access != ir::Access::read || is_by_proxy(read) || read.kind == Kind::completion) continue;
+      if (bytes_of(read.buffer).overlaps(bytes_of(fill.buffer)) && (&fill > &read || may_precede(read, fill))) {
+        readers.insert(read.op);
+      }
+    }
+  }
+  return readers;
+}
+
 // Whether the statement may let another thread or the proxy go on, or leaves the block.
 bool needs_fence_first(const Op& op) {
   return op.info->is_async_proxy || op.info->scope == ir::Scope::team || op.is(ops::sync_warp) ||
          op.is(ops::barrier_arrive) || op.is(ops::break_loop) || op.is(ops::continue_loop) || op.is(ops::exit_thread);
 }
 
-void insert_fences(ir::Block& block, const OpSet& writers) {
+// Products only read shared memory.
+bool needs_reads_fenced_first(const Op& op) {
+  const auto is_written = [&](const ir::Region& region) {
+    return region.buffer->space == ir::Space::shared &&
+           op.info->access_to(&region - op.regions.data()) >= ir::Access::write;
+  };
+  return op.info->is_async_proxy ? std::ranges::any_of(op.regions, is_written) : needs_fence_first(op);
+}
+
+void insert_fences(ir::Block& block, const OpSet& accessors, bool (*is_signal)(const Op&)) {
   ir::Block fenced;
   std::optional<ir::Span> unfenced;
   const auto flush = [&] {
     if (unfenced) fenced.push_back(Op(ops::fence_async, {}, {}, {}, *std::exchange(unfenced, std::nullopt)));
   };
   for (Op& op : block) {
-    const bool writes = ir::any_op_within(op, [&](const Op& inner) { return writers.contains(&inner); });
+    const bool accesses = ir::any_op_within(op, [&](const Op& inner) { return accessors.contains(&inner); });
     if (op.is(ops::fence_async)) unfenced.reset();
-    if (op.is(ops::team) || ir::any_op_within(op, &needs_fence_first)) {
+    if (op.is(ops::team) || ir::any_op_within(op, is_signal)) {
       flush();
       for (ir::Block& inner : op.blocks) {
-        if (writes) insert_fences(inner, writers);
+        if (accesses) insert_fences(inner, accessors, is_signal);
       }
-    } else if (writes) {
+      // It read something itself, as a condition does. What it does next had to wait for the value.
+      if (accessors.contains(&op) && !op.blocks.empty()) unfenced = op.span;
+    } else if (accesses) {
       unfenced = op.span;
     }
     fenced.push_back(std::move(op));
@@ -98,8 +126,8 @@ void insert_fences(ir::Block& block, const OpSet& writers) {
 
 void insert_proxy_fences(ir::Kernel& kernel) {
   if (!ir::any_op(kernel.body, [](const Op& op) { return op.info->is_async_proxy; })) return;
-  const OpSet writers = find_unfenced_writes(SharedAccesses(kernel).all());
-  insert_fences(kernel.body, writers);
+  insert_fences(kernel.body, find_unfenced_writes(SharedAccesses(kernel).all()), needs_fence_first);
+  insert_fences(kernel.body, find_unfenced_reads(SharedAccesses(kernel).all()), needs_reads_fenced_first);
 }
 
 }  // namespace tilewright::passes

@@ -78,8 +78,8 @@ bool uses_own_barrier(const ir::Op& op);  // A phase barrier or a named one.
 // whose last asynchronous access no wait follows.
 std::vector<ir::Buffer> list_awaited_regions(ir::Kernel& kernel);
 
-// Puts a `fence_async` between each plain write and the next barrier, if an access by the asynchronous
-// proxy may follow on the same bytes. The barriers are in place by now.
+// Puts a `fence_async` between each plain access and the next barrier, if a conflicting one by the
+// asynchronous proxy may follow. The barriers are in place by now.
 void insert_proxy_fences(ir::Kernel& kernel);
 
 }  // namespace tilewright::passes

@@ -9,7 +9,7 @@ from runners import RUNNERS
 
 import tilewright
 
-# Without this the compiler adds the barriers and fences that these kernels leave out.
+# Without this the compiler adds the barriers that these kernels leave out.
 BY_HAND = {tilewright.PassConfigKey.TL_DISABLE_THREAD_STORAGE_SYNC: True}
 HOPPER = next(runner for runner in RUNNERS if runner.name == "sim_sm90a")
 

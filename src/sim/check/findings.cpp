@@ -165,7 +165,10 @@ void report_hazard(Warp& warp, const Access& access, int64_t offset, const Hazar
 
   CheckError error(place.span, "race on {}: {} is not ordered after {}", element, now, before);
   std::string_view hint = race_hint(block, earlier, access);
-  if (hazard.lacks_only_fence) {
+  if (hazard.lacks_only_fence && access.touch != Touch::read) {
+    error = CheckError(place.span, "missing proxy fence on {}: {} may overtake {}", element, now, before);
+    hint = "put T.fence_proxy_async() before the barrier that releases the buffer";
+  } else if (hazard.lacks_only_fence) {
     error = CheckError(place.span, "missing proxy fence on {}: {} may not see {}", element, now, before);
     hint = "put T.fence_proxy_async() after the write and before the barrier that follows it";
   } else if (is_in_flight) {

@@ -148,7 +148,7 @@ uint8_t* Port::pointer(int64_t offset, int bytes, bool to_write) {
 void Port::touch(int64_t offset, int bytes, Touch touch) {
   if (shadow_ == nullptr) return;
   access_.touch = touch;
-  viewpoint_.needs_proxy_fence = touch == Touch::read && is_async_proxy(access_.channel) && shadow_ == &block_.shadow;
+  viewpoint_.needs_proxy_fence = is_async_proxy(access_.channel) && shadow_ == &block_.shadow;
   if (const auto hazard =
           shadow_->record(2 * (base_ + offset) + trims_[0], 2 * bytes - trims_[0] - trims_[1], access_, viewpoint_)) {
     report_hazard(warp_, access_, static_cast<int64_t>(hazard->address / 2 - base_), *hazard);

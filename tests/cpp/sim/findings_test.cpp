@@ -139,6 +139,28 @@ kernel load(tx in 0..1) {shared_bytes=384}:
       "hint: every thread that calls arrive counts once, and a phase holds under 1 MiB");
 }
 
+TEST(Findings, OfRefills) {
+  const Sound kernel(R"(
+argument data: global int32[16, 8]
+kernel refill(tx in 0..1) {shared_bytes=384}:
+  buffer tile: shared int32[64] at 0
+  buffer full: shared uint64[1] at 256
+  cuda.mbarrier_init [full[0]] (1)
+  cuda.mbarrier_init_fence
+  for trip in 0..2:
+    barrier_arrive [full[0]] (256)
+    cuda.tma_load [data[0, 0], tile[0], full[0]] {box=[8, 8], swizzle=16}
+    barrier_wait [full[0]] (trip)
+    data[8, trip] = tile[0]
+    fence_async
+)");
+  EXPECT_EQ(kernel.with("fence_async", "pass"),
+            "missing proxy fence on element 0 (byte 0) of `tile`: a write by the bulk load of thread 0 may overtake a "
+            "read by thread 0 [line 9]\n"
+            "note: the earlier read is here [line 11]\n"
+            "hint: put T.fence_proxy_async() before the barrier that releases the buffer");
+}
+
 TEST(Findings, OfBulkStores) {
   const Sound kernel(R"(
 argument data: global int32[8, 4]

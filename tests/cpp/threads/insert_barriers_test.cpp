@@ -204,11 +204,13 @@ TEST(InsertBarriers, RefillsOnlyWhatWasReleased) {
     barrier_arrive [full[0]] (0)
     barrier_wait [full[0]] (i % 2)
     a[tx] = s[tx]
++   fence_async
   for i in 0..n:
     barrier_wait [empty[0]] (1)
     if tx == 0: cuda.tma_load [a[0], t[0], full[1]]
     barrier_wait [full[1]] (i % 2)
     a[tx] = t[tx]
++   fence_async
     barrier_arrive [empty[0]] (0))");
 }
 
