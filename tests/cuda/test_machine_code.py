@@ -113,6 +113,8 @@ def test_source_is_the_same_each_time_and_keeps_the_users_names():
 
 @pytest.mark.parametrize("path", sorted(Path(matmul.__file__).parent.glob("*.py")), ids=lambda path: path.stem)
 def test_example_checks_its_own_result(path):
+    if "import torch" in path.read_text():
+        pytest.importorskip("torch")
     subprocess.run([sys.executable, path], check=True, timeout=120)
 
 
