@@ -216,11 +216,12 @@ class Scope:
         tile.storage.is_observed = False
         return tile
 
+    def may_write(self, tile: Tile) -> bool:
+        return not any(tile.storage is frozen for frozen in self.frozen)
+
     def find(self, test: Callable[[Tile], bool] = lambda _: True, *, to_write: bool = False) -> Tile | None:
         """Recent tiles are the likeliest, which makes chains."""
-        found = [tile for tile in self.tiles if test(tile)]
-        if to_write:
-            found = [tile for tile in found if not any(tile.storage is frozen for frozen in self.frozen)]
+        found = [tile for tile in self.tiles if test(tile) and (not to_write or self.may_write(tile))]
         return self.draft.random.choices(found, range(1, len(found) + 1))[0] if found else None
 
     def read(self, tile: Tile) -> str:

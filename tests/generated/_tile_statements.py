@@ -275,6 +275,7 @@ def gemm(scope: Scope, total: Tile | None = None) -> Tile:
     earlier = scope.find(lambda tile: tile.is_wide and len(tile.shape) == 2 and tile.shape[1] % 16 == 0)
     if total is None:
         is_old = earlier and earlier.space == "fragment" and earlier.base is None and draft.chance(0.3)
+        is_old = is_old and earlier and scope.may_write(earlier)
         total = earlier if is_old and earlier else accumulator(scope, draft.weighted({"float32": 8, "int32": 1}))
     is_new = not scope.holds(total)
     dtype = "int8" if total.dtype == "int32" else draft.weighted({"float16": 6, "bfloat16": 3, "float32": 1})
