@@ -38,10 +38,13 @@ OUTCOMES = {
     "refused": "Tilewright named what it does not support or accept",
     "timed out": "it ran past the limit",
     "missing package": "it needs a third-party package, another version of one, or a GPU for one",
+    "doubtful": "it ran to the end, but printed what reads like a mismatch",
     "passed": "it ran to the end, and compiled a kernel or passed a test",
     "no kernel": "it ran to the end or was skipped, and did neither",
 }
 _Result = dict[str, Any]
+# Many scripts print the result of their check and exit with 0 either way.
+_COMPLAINT = re.compile(r"^.*(mismatch|not close|\bfailed\b|\bnan\b|WARNING:.*Error).*$", re.IGNORECASE | re.MULTILINE)
 
 
 class Program(NamedTuple):
@@ -133,6 +136,9 @@ class Job:
         elif status != 0:
             cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
             problems.append({"outcome": "crashed", "cause": cause})
+        output = (self._scratch / "output").read_text(errors="replace")
+        if not tests and not self._options.compile_only and (complaint := _COMPLAINT.search(output)):
+            problems.append({"outcome": "doubtful", "cause": complaint[0].strip()})
         problems.sort(key=lambda problem: list(OUTCOMES).index(problem["outcome"]))
         return {
             "file": self.program.name,
@@ -143,7 +149,7 @@ class Job:
             "gpu_megabytes": sum(event.get("megabytes", 0) for event in events),
             "seconds": round(time.monotonic() - self._start, 1),
             "problems": problems,
-            "output": (self._scratch / "output").read_text(errors="replace")[-3000:],
+            "output": output[-3000:],
         }
 
 

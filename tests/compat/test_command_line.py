@@ -139,6 +139,7 @@ def test_the_conformance_runner_sorts_programs(tmp_path):
     programs = {
         "passed": ("good.py", KERNEL),
         "wrong": ("test_bad.py", f"{KERNEL}\ndef test_sum():\n    assert x.sum() == 0"),
+        "doubtful": ("printed.py", f"{KERNEL}\nprint('Mismatched elements: 1 / 8')"),
         "refused": ("internal.py", "import tilelang.tools; tilelang.tools.plot_layout()"),
         "missing package": ("needy.py", "import tilelang\ntry: from absent import f\nexcept ImportError: pass\nf()"),
         "crashed": ("killed.py", "import tilelang, os; os.abort()"),
