@@ -24,7 +24,7 @@ def column_sums(partial: Any, left: Any) -> Any:
     """A fragment with the sums of `COLUMNS` columns."""
     terms = T.alloc_fragment((_ROWS, COLUMNS), T.float32)
     sums = T.alloc_fragment((COLUMNS,), T.float32)
-    T.annotate_min_blocks_per_sm(4)  # Left to itself, ptxas spills to fit more.
+    T.annotate_min_blocks_per_sm(1024 // THREADS)  # Left to itself, ptxas spills to fit more.
     T.clear(terms)
     for step in T.serial(T.ceildiv(partial.shape[0], _ROWS)):
         for i, j in T.Parallel(_ROWS, COLUMNS):

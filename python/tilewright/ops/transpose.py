@@ -25,7 +25,7 @@ def _kernel(dtype: torch.dtype, is_batched: bool) -> Any:
         x: strided("x", (*leading, rows, columns), dtype), out: T.Tensor((*leading, columns, rows), T.dtype(dtype))
     ) -> None:
         down, across = T.ceildiv(rows, shape[0]), T.ceildiv(columns, shape[1])
-        with T.Kernel(down * across * (batches if is_batched else 1), threads=256) as block:
+        with T.Kernel(down * across * (batches if is_batched else 1), threads=shape[0] * shape[1] // side**2) as block:
             batch = (block // down // across,) if is_batched else ()
             top, left = block % down * shape[0], block // down % across * shape[1]
             tile = T.alloc_fragment(shape, x.dtype)

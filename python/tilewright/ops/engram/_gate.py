@@ -192,7 +192,7 @@ def _resident_blocks(hidden: int) -> int:
 def _backward_kernel(shape: _Shape) -> Any:
     (tokens, teams), (streams, hidden, dtype, is_masked) = T.dynamic("tokens, teams"), shape
     _, width, threads = whole_row(hidden, _PER_BACKWARD_THREAD)
-    stages = count_stages(4 * width * dtype.itemsize, SHARED_BYTES // _resident_blocks(hidden))
+    stages = count_stages(5 * width * dtype.itemsize, SHARED_BYTES // _resident_blocks(hidden))
     Saved, share = T.Tensor((tokens, streams), T.float32), align(ceil_div(hidden, streams), 8)
 
     @T.prim_func
@@ -214,7 +214,8 @@ def _backward_kernel(shape: _Shape) -> Any:
         clamp_value: T.float32,
     ) -> None:
         # A block keeps one stream's weights, and their gradient, in registers. The value's gradient is a sum over the
-        # streams, of which it takes a share of the columns. Its neighbours bring those rows into the L2 cache.
+        # streams, of which it takes a share of the columns. Its neighbours load those rows at the same time, so the
+        # L2 cache serves one of the two. A step later it would no longer hold them.
         with T.Kernel(teams * streams, threads=threads) as block:
             team, stream = block // streams, block % streams
             weights, totals = _alloc_row(width, threads, T.float32), _alloc_row(width, threads, T.float32)
@@ -237,7 +238,7 @@ def _backward_kernel(shape: _Shape) -> Any:
                 read_ahead(token + teams)
                 is_skipped = is_masked and image_token_mask[token]
                 for other, part in enumerate(shares):
-                    T.copy(grad_out[token, other, stream * share], part)
+                    load_staged(grad_out, (token, other, stream * share), part, stages)
                 for rows, row in ((grad_out, incoming), (hidden_states, x), (k, key)):
                     load_staged(rows, (token, stream, 0), row, stages)
                 load_staged(v, (token, 0), value, stages)

@@ -8,6 +8,7 @@ import tilewright.language as T
 from tilewright.ops import _sums
 from tilewright.ops._checks import FLOATS, by_token, check_tensor
 from tilewright.ops._launch import kernel_factory
+from tilewright.ops._tiling import load_part
 
 _TILE = 512
 
@@ -49,11 +50,16 @@ def _reduce_kernel(count: int, dtype: torch.dtype) -> Any:
         grad_weight_embed: Gradient,
     ) -> None:
         with T.Kernel(T.ceildiv(count, _sums.COLUMNS), threads=_sums.THREADS) as block:
-            sums = _sums.column_sums(grad_w_partial, block * _sums.COLUMNS)
+            left = block * _sums.COLUMNS
+            # Loaded first, so that their latency passes with that of the partial sums.
+            hidden, embed, hidden_grad, embed_grad = (
+                load_part(each, (left,), _sums.COLUMNS)
+                for each in (weight_hidden, weight_embed, grad_weight_hidden, grad_weight_embed)
+            )
+            sums = _sums.column_sums(grad_w_partial, left)
             for j in T.Parallel(_sums.COLUMNS):
-                index = block * _sums.COLUMNS + j
-                grad_weight_hidden[index] += sums[j] * T.float32(weight_embed[index])
-                grad_weight_embed[index] += sums[j] * T.float32(weight_hidden[index])
+                grad_weight_hidden[left + j] = hidden_grad[j] + sums[j] * T.float32(embed[j])
+                grad_weight_embed[left + j] = embed_grad[j] + sums[j] * T.float32(hidden[j])
 
     return grad_w_reduce
 

@@ -33,10 +33,22 @@ def logits(projection: Projection, scale: Any, base: Any, kind: int, streams: in
     return lambda token, j: T.ieee_fmaf(projection(token, first + j), scale[kind], base[first + j])
 
 
+def _gate(logit: Any, factor: Any, floor: Any) -> Any:
+    return T.ieee_fmaf(T.sigmoid(logit), factor, floor)
+
+
+@T.macro
+def _read_logits(logit: Projection, top: Any, width: int) -> Any:
+    values = T.alloc_fragment((_TOKENS, width), T.float32)
+    for i, j in T.Parallel(_TOKENS, width):
+        values[i, j] = logit(top + i, j)
+    return values
+
+
 @T.macro
 def store_gates(logit: Projection, out: Any, top: Any, rows: int, factor: Any, floor: Any) -> None:
     for i, j in T.Parallel(rows, out.shape[1]):
-        out[top + i, j] = T.ieee_fmaf(T.sigmoid(logit(top + i, j)), factor, floor)
+        out[top + i, j] = _gate(logit(top + i, j), factor, floor)
 
 
 def _count_streams(name: str, mix: torch.Tensor) -> int:
@@ -64,13 +76,15 @@ def _split_kernel(streams: int) -> Any:
     ) -> None:
         with T.Kernel(T.ceildiv(tokens, _TOKENS), threads=_THREADS) as block:
             top = block * _TOKENS
+            # All three are read before any is stored, so that the block waits for memory once.
             pre, post, comb = (
-                logits(lambda *at: input_mixes[at], mhc_scale, mhc_base, kind, streams) for kind in range(3)
+                _read_logits(logits(lambda *at: input_mixes[at], mhc_scale, mhc_base, kind, streams), top, width)
+                for kind, width in enumerate((streams, streams, streams * streams))
             )
-            store_gates(pre, pre_layer_mix, top, _TOKENS, 1.0, pre_eps)
-            store_gates(post, post_layer_mix, top, _TOKENS, post_factor, 0.0)
-            for i, j in T.Parallel(_TOKENS, streams * streams):
-                comb_res_mix[top + i, j] = comb(top + i, j)
+            T.copy(comb, comb_res_mix[top, 0])
+            for i, j in T.Parallel(_TOKENS, streams):
+                pre_layer_mix[top + i, j] = _gate(pre[i, j], 1.0, pre_eps)
+                post_layer_mix[top + i, j] = _gate(post[i, j], post_factor, 0.0)
 
     return mhc_pre_split_mixes
 
