@@ -7,6 +7,7 @@ option(TILEWRIGHT_WERROR "Treat compiler warnings as errors" OFF)
 # Other builds take each file alone, so that an edit rebuilds little and a missing include shows.
 string(COMPARE EQUAL "${CMAKE_BUILD_TYPE}" Release is_release)
 option(TILEWRIGHT_UNITY "Compile each folder as one translation unit" ${is_release})
+set(TILEWRIGHT_SANITIZE "" CACHE STRING "Sanitizers to build everything with, as -fsanitize takes them")
 include(cmake/units.cmake)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -26,6 +27,9 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
          " -Wno-stringop-overflow -Wno-stringop-overread -Wno-free-nonheap-object")
   # In a joined folder, g++ takes each file for a header.
   string(APPEND CMAKE_CXX_FLAGS_RELEASE " -Wno-subobject-linkage")
+endif()
+if(TILEWRIGHT_SANITIZE)
+  string(APPEND CMAKE_CXX_FLAGS " -fsanitize=${TILEWRIGHT_SANITIZE} -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS")
 endif()
 set(hot_folders "/src/(arith|driver|runtime|sim|targets/cuda/launch)/")
 
