@@ -25,8 +25,9 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
   # These warnings come and go with inlining, on paths that cannot run. Other kinds of build keep them.
   string(APPEND CMAKE_CXX_FLAGS_RELEASE " -Wno-maybe-uninitialized -Wno-restrict -Wno-array-bounds"
          " -Wno-stringop-overflow -Wno-stringop-overread -Wno-free-nonheap-object")
-  # In a joined folder, g++ takes each file for a header.
-  string(APPEND CMAKE_CXX_FLAGS_RELEASE " -Wno-subobject-linkage")
+  if(TILEWRIGHT_UNITY)
+    add_compile_options(-Wno-subobject-linkage)  # In a joined folder, g++ takes each file for a header.
+  endif()
 endif()
 if(TILEWRIGHT_SANITIZE)
   string(APPEND CMAKE_CXX_FLAGS " -fsanitize=${TILEWRIGHT_SANITIZE} -fno-sanitize-recover=all -D_GLIBCXX_ASSERTIONS")

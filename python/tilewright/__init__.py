@@ -2,7 +2,7 @@
 
 import importlib as _importlib
 import sys as _sys
-from typing import Any as _Any
+import typing as _typing
 
 from tilewright import _core, language
 from tilewright._core import ArgumentError, CheckError, CompileError, DeviceError, InternalError
@@ -17,6 +17,18 @@ from tilewright.math import cdiv, next_power_of_2
 from tilewright.transform import PassConfigKey
 from tilewright.utils.tensor import TensorSupplyType
 
+if _typing.TYPE_CHECKING:  # What `__getattr__` imports on first use.
+    from tilewright import ascend as ascend
+    from tilewright import autotuner as autotuner
+    from tilewright import compat as compat
+    from tilewright import layout as layout
+    from tilewright import ops as ops
+    from tilewright import profiler as profiler
+    from tilewright import testing as testing
+    from tilewright.autotuner import autotune as autotune
+    from tilewright.engine import lower as lower
+    from tilewright.profiler import Profiler as Profiler
+
 __version__ = "0.1.0"
 __all__ = [
     "jit", "JITImpl", "compile", "par_compile", "JITKernel", "PassConfigKey", "TensorSupplyType", "language",
@@ -26,7 +38,7 @@ __all__ = [
 ]  # fmt: skip
 
 # These are imported on first use, which keeps `import tilewright` quick.
-_LAZY_MODULES = {"autotuner", "carver", "compat", "contrib", "layout", "ops", "profiler", "testing"}
+_LAZY_MODULES = {"ascend", "autotuner", "carver", "compat", "contrib", "layout", "ops", "profiler", "testing"}
 _LAZY_NAMES = {
     "autotune": "autotuner",
     "Profiler": "profiler",
@@ -35,7 +47,7 @@ _LAZY_NAMES = {
 }
 
 
-def __getattr__(name: str) -> _Any:
+def __getattr__(name: str) -> _typing.Any:
     if name == "tvm":
         return _importlib.import_module("tilewright._tvm")
     if name in _LAZY_MODULES:

@@ -163,6 +163,13 @@ class JITImpl(_core.Dispatcher):
     def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
         return self if instance is None else MethodType(self, instance)
 
+    def __reduce__(self) -> str:
+        """Like a plain function, it is pickled by name, and a copy is the thing itself."""
+        return str(self.func.__qualname__)
+
+    def __repr__(self) -> str:
+        return f"<jitted function {getattr(self.func, '__qualname__', self.func)}>"
+
     def get_tir(self, /, *arguments: Any, **keywords: Any) -> PrimFunc:
         """The traced program. An eager function's tensors may be left out, if keywords give its `T.const` values."""
         if self._eager:

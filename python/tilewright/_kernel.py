@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import concurrent.futures
 import functools
+import numbers
 import os
 import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any, NoReturn, cast
 
 from tilewright import _core, _options, _torch_compile
 from tilewright import language as T
@@ -22,6 +23,10 @@ from tilewright.utils.tensor import TensorSupplyType
 
 if TYPE_CHECKING:
     from tilewright.profiler import Profiler
+
+
+# Each is told of every new kernel. That is how `explain` and `export` find those of a script.
+observers: list[Callable[[JITKernel], object]] = []
 
 
 class JITKernel(_core.Kernel):
@@ -80,12 +85,13 @@ class JITKernel(_core.Kernel):
         super().__init__(program, outputs, options, _options.target_text(target))
         self.__name__ = func._program.name
         _torch_compile.keep_whole(self)
+        for observer in observers:
+            observer(self)
 
     @property
     def target(self) -> str:
         """Either "cpu", "ascend", or CUDA with its architecture, as in "cuda -arch=sm_90a"."""
-        name = self._target()
-        return name if name in ("cpu", "ascend") else f"cuda -arch={name}"
+        return _options.tvm_spelling(self._target())
 
     @property
     def params(self) -> list[KernelParam]:
@@ -205,12 +211,15 @@ class JITKernel(_core.Kernel):
         "dist/libmatmul.so" exports `matmul_launch`, which "dist/matmul.h" declares. `target` replaces the kernel's own.
         """
         path = Path(kernel_file)
+        if ".so" not in path.suffixes:
+            raise _core.ArgumentError(f"error: `{kernel_file}` is no name for a library\n   = hint: end it in .so")
         name = path.name.partition(".")[0].removeprefix("lib")
         declarations, binary = self._export(name, "" if target is None else _options.target_text(target))
         header = path.with_name(f"{name}.h")
-        _write(header, declarations)
+        path.parent.mkdir(parents=True, exist_ok=True)
         path.unlink(missing_ok=True)  # Writing into the old file would crash a process that has it loaded.
         path.write_bytes(binary)
+        _write(header, declarations)
         return header
 
     def get_profiler(self, tensor_supply_type: TensorSupplyType = TensorSupplyType.Auto) -> Profiler:
@@ -231,9 +240,17 @@ class JITKernel(_core.Kernel):
             raise ValueError("this kernel did not come from the autotuner")
         return {"latency": self.latency, "config": self.config, "ref_latency": self.ref_latency}
 
-    def __deepcopy__(self, memo: object) -> JITKernel:
+    def __deepcopy__(self, memo: object = None) -> JITKernel:
         """A model that holds a kernel can be copied, and the copies share it."""
         return self
+
+    __copy__ = __deepcopy__
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError(
+            f"the compiled kernel `{self.__name__}` cannot be pickled. Send the function under @jit that makes it: "
+            "the other process then finds the machine code in the disk cache"
+        )
 
     def __repr__(self) -> str:
         return f"<JITKernel {self.prim_func._program.name} for {self._target()}>"
@@ -241,7 +258,7 @@ class JITKernel(_core.Kernel):
 
 def _positions(out_idx: int | Sequence[int] | None) -> list[int]:
     positions = [] if out_idx is None else out_idx if isinstance(out_idx, list | tuple) else [out_idx]
-    valid = [position for position in positions if isinstance(position, int) and abs(position) < 2**31]
+    valid = [int(each) for each in positions if isinstance(each, numbers.Integral) and abs(int(each)) < 2**31]
     if len(valid) != len(positions):
         raise _core.CompileError(f"error: `out_idx` must be a position or a list of positions, not {out_idx!r}")
     return valid

@@ -31,6 +31,9 @@ def _key(name: object) -> Key:
 
 def merge_configs(*layers: PassConfigs | None) -> dict[Key, Any]:
     """Later layers take priority."""
+    for layer in layers:
+        if layer and not isinstance(layer, Mapping):
+            raise _core.CompileError(f"error: `pass_configs` must be a dictionary, not {layer!r}")
     return {_key(name): value for layer in layers for name, value in (layer or {}).items()}
 
 
@@ -76,3 +79,8 @@ def target_text(target: object) -> str:
     if isinstance(target, Mapping):
         return f"{target.get('kind', 'auto')} {target.get('arch', '')}".strip()
     return "auto" if target is None else str(target).strip()
+
+
+def tvm_spelling(name: str) -> str:
+    """From the core's name for a target to the one that programs expect, such as "cuda -arch=sm_90a"."""
+    return name if name in ("cpu", "ascend") else f"cuda -arch={name}"

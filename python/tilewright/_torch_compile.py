@@ -101,7 +101,7 @@ def _library() -> Any:
 def _operator(kernel: Any) -> Any:
     """Its name stands for the whole program, since torch keys its own disk cache on it."""
     torch = sys.modules["torch"]
-    digest = hashlib.sha256(kernel._traced_text().encode()).hexdigest()[:16]
+    digest = hashlib.sha256(f"{kernel._target()} {kernel._traced_text()}".encode()).hexdigest()[:16]
     name = re.sub(r"\W", "_", f"{kernel.__name__}_{digest}", flags=re.ASCII)
     if not hasattr(getattr(torch.ops, _NAMESPACE), name):
         parameters, written = [_Parameter(*each) for each in kernel._parameters()], kernel._written()
@@ -109,7 +109,9 @@ def _operator(kernel: Any) -> Any:
         inputs, outputs = ([parameters[slot] for slot in chosen] for chosen in (slots, kernel._results()))
         types = (f"{parameters[slot].schema_type(slot, slot in written)} argument{slot}" for slot in slots)
         schema = f"{name}({', '.join(types)}) -> ({', '.join(['Tensor'] * len(outputs))})"
-        _library().define(schema, tags=[torch.Tag.needs_exact_strides])
+        # Before torch 2.8 only the order of the strides could be asked for.
+        keeps_layout = getattr(torch.Tag, "needs_exact_strides", None) or torch.Tag.needs_fixed_stride_order
+        _library().define(schema, tags=[keeps_layout])
         _library().impl(name, lambda *values: _as_results(kernel(*values)), "CompositeExplicitAutograd")
         # As in an eager call, a kernel's results have no gradient.
         _library().impl(name, torch.library.fallthrough_kernel, "Autograd")

@@ -29,7 +29,36 @@ std::shared_ptr<const ascend::Lowered> verify_and_lower_for_ascend(const ir::Pro
   return is_ascend ? std::make_shared<const ascend::Lowered>(ascend::lower(program)) : nullptr;
 }
 
+// nvcc's `-include FILE` is pasted source by another name. TileLang's own headers are for the code that it generates.
+void paste_included_files(ir::Program& program) {
+  std::vector<std::string>& flags = program.options.compile_flags;
+  std::string includes;
+  for (auto flag = flags.begin(); flags.end() - flag >= 2;) {
+    if (*flag != "-include" && *flag != "--pre-include") {
+      ++flag;
+      continue;
+    }
+    if (!flag[1].starts_with("tl_templates/")) includes += format("#include \"{}\"\n", flag[1]);
+    flag = flags.erase(flag, flag + 2);
+  }
+  program.foreign_source.insert(0, includes);
+}
+
+// The adapter's kernels get bare pointers, so its programs pass tensors whose shape is not the declared one.
+runtime::ShapeRule shape_rule(const ir::Program& program) {
+  const bool is_adapter = !program.kernels.empty() && program.kernels[0].attributes.text("dialect") == "adapter";
+  return is_adapter ? runtime::ShapeRule::same_elements : runtime::ShapeRule::exact;
+}
+
 }  // namespace
+
+ir::Program with_options(ir::Program program, const ir::Options& options) {
+  const bool may_overlap = program.options.tensors_may_overlap;
+  program.options = options;
+  program.options.tensors_may_overlap = may_overlap || options.tensors_may_overlap;
+  paste_included_files(program);
+  return program;
+}
 
 ir::Program with_outputs(ir::Program program, std::span<const int64_t> positions) {
   if (positions.empty()) return program;
@@ -63,7 +92,7 @@ CompiledProgram::CompiledProgram(ir::Program program, const Target& target, cons
       program_(ascend_ ? ir::Program(ascend_->program) : std::move(program)),
       target_(ascend_ ? Target{.is_ascend = true} : target),
       architecture_(target_.is_cuda ? architecture_of(target, mode) : mode.architecture.value_or(cuda::Target{})),
-      binder_(program_),
+      binder_(program_, shape_rule(program_)),
       variants_(std::make_shared<cuda::Variants>(program_)),
       poll_(std::move(poll)) {
   if (ascend_) {

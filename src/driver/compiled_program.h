@@ -3,11 +3,11 @@
 
 #include <functional>
 #include <map>
-#include <mutex>
 
 #include "driver/target.h"
 #include "runtime/binder.h"
 #include "runtime/executable.h"
+#include "runtime/fork_safe_mutex.h"
 #include "targets/ascend/lower.h"
 #include "targets/cuda/launch/compile.h"
 #include "targets/cuda/launch/variants.h"
@@ -16,6 +16,9 @@ namespace tilewright::driver {
 
 // The program with these arguments turned into outputs, returned in this order. Negative positions count from the end.
 ir::Program with_outputs(ir::Program program, std::span<const int64_t> positions);
+
+// The program with the caller's options. Those that its body set for itself stay.
+ir::Program with_options(ir::Program program, const ir::Options& options);
 
 // Any number of threads may use one at once.
 class CompiledProgram {
@@ -71,7 +74,7 @@ class CompiledProgram {
   runtime::Binder binder_;
   std::shared_ptr<cuda::Variants> variants_;
   std::function<void()> poll_;
-  std::mutex mutex_;
+  runtime::ForkSafeMutex mutex_;
   std::map<Choice, std::unique_ptr<runtime::Executable>> executables_;
 };
 

@@ -3,7 +3,7 @@
 #include <charconv>
 
 #include "ir/diagnostic.h"
-#include "runtime/environment.h"
+#include "support/environment.h"
 #include "targets/cuda/launch/device.h"
 
 namespace tilewright::driver {
@@ -31,23 +31,32 @@ Target parse_named(std::string_view text) {
   return {.is_cuda = true, .architecture = cuda::Target{number}};
 }
 
+// Nothing if the variable leaves the choice open.
+std::optional<Target> preferred_target() {
+  const std::string text = environment_text("TILEWRIGHT_TARGET");
+  if (is_automatic(text)) return std::nullopt;
+  try {
+    return parse_named(text);
+  } catch (ir::CompileError& error) {
+    error.note("TILEWRIGHT_TARGET names it");
+    throw;
+  }
+}
+
 int64_t read_checked_blocks() {
-  const std::string text = runtime::environment_text("TILEWRIGHT_CHECK_BLOCKS");
+  const std::string text = environment_text("TILEWRIGHT_CHECK_BLOCKS");
   if (text.empty()) return 0;
   if (text == "all") return INT64_MAX;
-  int64_t count = 0;
-  const char* end = std::from_chars(text.data(), text.data() + text.size(), count).ptr;
-  if (*end == '\0' && count > 0) return count;
+  if (const std::optional<int64_t> count = environment_count("TILEWRIGHT_CHECK_BLOCKS")) return *count;
   throw ir::ArgumentError({}, "TILEWRIGHT_CHECK_BLOCKS must be a positive number or `all`, not `{}`", text);
 }
 
 }  // namespace
 
 Mode Mode::from_environment() {
-  Mode mode{.is_checked = runtime::environment_flag("TILEWRIGHT_CHECK")};
+  Mode mode{.is_checked = environment_flag("TILEWRIGHT_CHECK")};
   if (mode.is_checked) mode.checked_blocks = read_checked_blocks();
-  const std::string target = runtime::environment_text("TILEWRIGHT_TARGET");
-  if (!is_automatic(target)) mode.architecture = parse_named(target).architecture;
+  if (const std::optional<Target> preferred = preferred_target()) mode.architecture = preferred->architecture;
   return mode;
 }
 
@@ -58,8 +67,7 @@ Target parse_target(std::string_view text) {
     return target;
   }
   // The variable's architecture is left to `Mode`, which follows it from call to call.
-  const std::string preferred = runtime::environment_text("TILEWRIGHT_TARGET");
-  if (!is_automatic(preferred)) return {.is_cuda = parse_named(preferred).is_cuda};
+  if (const std::optional<Target> preferred = preferred_target()) return {.is_cuda = preferred->is_cuda};
   return {.is_cuda = Mode::from_environment().is_checked || !cuda::devices().empty()};
 }
 

@@ -2,18 +2,13 @@
 
 #include <chrono>
 #include <cstdio>
-#include <cstdlib>
 
 #include "ir/text/printer.h"
 #include "ir/verify.h"
+#include "support/environment.h"
 
 namespace tilewright::passes {
 namespace {
-
-bool is_switched_on(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value != nullptr && *value != '\0' && std::string_view(value) != "0";
-}
 
 // The input was valid, so the fault is the pass's and not the user's.
 void verify_after(std::string_view pass, const ir::Kernel& kernel, const ir::Program& program) {
@@ -29,8 +24,8 @@ void verify_after(std::string_view pass, const ir::Kernel& kernel, const ir::Pro
 void run_passes(ir::Kernel& kernel, const ir::Program& program, const std::vector<Pass>& passes,
                 const Observer& observer) {
   using Clock = std::chrono::steady_clock;
-  const bool dumps = is_switched_on("TILEWRIGHT_DUMP_IR");
-  const bool verifies = is_switched_on("TILEWRIGHT_VERIFY");
+  const bool dumps = environment_flag("TILEWRIGHT_DUMP_IR");
+  const bool verifies = environment_flag("TILEWRIGHT_VERIFY");
   for (const Pass& pass : passes) {
     const Clock::time_point start = Clock::now();
     pass.run(kernel, program);
@@ -41,6 +36,6 @@ void run_passes(ir::Kernel& kernel, const ir::Program& program, const std::vecto
   }
 }
 
-bool is_watched() { return is_switched_on("TILEWRIGHT_DUMP_IR") || is_switched_on("TILEWRIGHT_VERIFY"); }
+bool is_watched() { return environment_flag("TILEWRIGHT_DUMP_IR") || environment_flag("TILEWRIGHT_VERIFY"); }
 
 }  // namespace tilewright::passes

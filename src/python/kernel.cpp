@@ -7,7 +7,7 @@
 #include <stdexcept>
 
 #include "driver/compiled_program.h"
-#include "driver/library.h"
+#include "driver/export_library.h"
 #include "ir/text/printer.h"
 #include "python/bindings.h"
 #include "python/tensors.h"
@@ -218,28 +218,9 @@ void handle_signals() {
   if (PyErr_CheckSignals() != 0) nb::raise_python_error();
 }
 
-// nvcc's `-include FILE` is pasted source by another name. TileLang's own headers are for the code that it generates.
-void paste_included_files(ir::Program& program) {
-  std::vector<std::string>& flags = program.options.compile_flags;
-  std::string includes;
-  for (auto flag = flags.begin(); flags.end() - flag >= 2;) {
-    if (*flag != "-include" && *flag != "--pre-include") {
-      ++flag;
-      continue;
-    }
-    if (!flag[1].starts_with("tl_templates/")) includes += format("#include \"{}\"\n", flag[1]);
-    flag = flags.erase(flag, flag + 2);
-  }
-  program.foreign_source.insert(0, includes);
-}
-
 void compile(CompiledProgram* self, const ir::Program& traced, const std::vector<int64_t>& outputs,
              const ir::Options& options, const std::string& target_name) {
-  ir::Program program = driver::with_outputs(traced, outputs);
-  const bool may_overlap = program.options.tensors_may_overlap;  // The one option that the body sets itself.
-  program.options = options;
-  program.options.tensors_may_overlap = may_overlap || options.tensors_may_overlap;
-  paste_included_files(program);
+  ir::Program program = driver::with_options(driver::with_outputs(traced, outputs), options);
   const driver::Target target = driver::parse_target(target_name);
   const driver::Mode mode = driver::Mode::from_environment();
   const nb::gil_scoped_release released;

@@ -96,6 +96,16 @@ const dlpack::ExchangeApi* find_exchange(nb::handle type) {
   return exchange != nullptr && exchange->borrow != nullptr ? exchange : nullptr;
 }
 
+// torch keeps the imaginary part of a conjugate as a view with a pending negation, of which DLPack says nothing.
+// Such a view skips the real parts, so a tensor with a dense axis is spared the question.
+void refuse_pending_negation(nb::handle tensor, const runtime::Geometry& geometry) {
+  for (size_t axis = geometry.rank; axis-- > 0;) {
+    if (geometry.extents[axis] > 1 && geometry.steps[axis] == 1) return;
+  }
+  if (!nb::cast<bool>(tensor.attr("is_neg")())) return;
+  throw std::invalid_argument("is a view that torch has yet to negate; pass its `resolve_neg()`");
+}
+
 nb::tuple to_tuple(std::span<const int64_t> numbers) {
   auto tuple = nb::steal<nb::tuple>(PyTuple_New(static_cast<Py_ssize_t>(numbers.size())));
   if (!tuple.is_valid()) nb::raise_python_error();
@@ -133,14 +143,16 @@ nb::object Framework::read(nb::handle object, runtime::TensorView& view) const {
     return {};
   }
   try {
+    nb::object capsule;
     if (kind_ == Kind::torch && exchange_ != nullptr) {
       dlpack::Tensor tensor{};
       if (exchange_->borrow(object.ptr(), &tensor) != 0) nb::raise_python_error();
       read_dlpack(tensor, view);
-      return {};
+    } else {
+      capsule = helper("export")(object);
+      read_capsule(capsule, view);
     }
-    nb::object capsule = helper("export")(object);
-    read_capsule(capsule, view);
+    if (kind_ == Kind::torch) refuse_pending_negation(object, view.geometry);
     return capsule;
   } catch (const nb::python_error& error) {
     if (!error.matches(PyExc_Exception)) throw;

@@ -178,7 +178,7 @@ class Binder::Attempt {
           .hint("pass a contiguous copy");
     }
     if (tensor.element_bits() != formal.type.bits()) unpack(position);
-    if (binder_.takes_any_shape_ && formal.strides.empty() && tensor.geometry.is_dense())
+    if (binder_.shape_rule_ == ShapeRule::same_elements && formal.strides.empty() && tensor.geometry.is_dense())
       reshape(formal, tensor.geometry);
     match_geometry(position);
   }
@@ -422,8 +422,8 @@ std::string allocated_type(ir::Type element) {
   }
 }
 
-Binder::Binder(const ir::Program& program) : name_(program.name), span_(program.span), formals_(formals_of(program)) {
-  takes_any_shape_ = !program.kernels.empty() && program.kernels[0].attributes.text("dialect") == "adapter";
+Binder::Binder(const ir::Program& program, ShapeRule shape_rule)
+    : name_(program.name), span_(program.span), shape_rule_(shape_rule), formals_(formals_of(program)) {
   for (size_t slot = 0; slot < formals_.size(); ++slot) {
     if (formals_[slot].parameter.role == ir::Role::argument) argument_slots_.push_back(slot);
   }

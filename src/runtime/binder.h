@@ -22,9 +22,12 @@ struct Binding {
 // The name of the type that holds these elements. Four-bit ones are packed, and lanes lengthen the last axis.
 std::string allocated_type(ir::Type element);
 
+// `same_elements` also takes a dense tensor of another rank, or the leading part of a longer one.
+enum class ShapeRule : uint8_t { exact, same_elements };
+
 class Binder {
  public:
-  explicit Binder(const ir::Program& program);
+  explicit Binder(const ir::Program& program, ShapeRule shape_rule = ShapeRule::exact);
 
   const std::vector<Formal>& formals() const { return formals_; }
   size_t argument_count() const { return argument_slots_.size(); }
@@ -43,7 +46,7 @@ class Binder {
 
   std::string name_;
   ir::Span span_;
-  bool takes_any_shape_ = false;  // As the Ascend adapter does, whose kernels get bare pointers.
+  ShapeRule shape_rule_;
   std::vector<Formal> formals_;
   std::vector<size_t> argument_slots_;
   std::vector<Formula> assumptions_;

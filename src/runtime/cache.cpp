@@ -19,7 +19,8 @@
 #include <thread>
 #include <vector>
 
-#include "runtime/environment.h"
+#include "ir/diagnostic.h"
+#include "support/environment.h"
 #include "support/format.h"
 
 namespace tilewright::runtime {
@@ -149,16 +150,21 @@ std::vector<StoredFile> stored_files() {
 }
 
 int64_t cache_capacity() {
-  const int64_t megabytes = std::strtoll(environment_text("TILEWRIGHT_CACHE_MEGABYTES").c_str(), nullptr, 10);
-  return (megabytes > 0 ? std::min(megabytes, int64_t{1} << 40) : default_megabytes) << 20;
+  constexpr const char* variable = "TILEWRIGHT_CACHE_MEGABYTES";
+  const std::string text = environment_text(variable);
+  const std::optional<int64_t> megabytes = text.empty() ? default_megabytes : environment_count(variable);
+  if (!megabytes) {
+    throw ir::ArgumentError({}, "{} must be a positive number with no unit, not `{}`", variable, text)
+        .hint("TILEWRIGHT_DISABLE_CACHE=1 switches the cache off");
+  }
+  return std::min(*megabytes, int64_t{1} << 40) << 20;
 }
 
 // Listing the folder costs as much as a small compile once it holds tens of thousands of entries, so a
 // process does it on its first store and then after each sixty-fourth of the capacity that it writes.
-void evict_after_storing(int64_t bytes) {
+void evict_after_storing(int64_t bytes, int64_t capacity) {
   static std::atomic<int64_t> unchecked_bytes{largest_entry << 30};
-  const int64_t capacity = cache_capacity();
-  if ((unchecked_bytes += bytes) < capacity / 64) return;
+  if (unchecked_bytes.fetch_add(bytes) + bytes < capacity / 64) return;
   unchecked_bytes = 0;
 
   std::vector<StoredFile> files = stored_files();
@@ -175,6 +181,7 @@ void evict_after_storing(int64_t bytes) {
 std::string cached_binary(const CacheKey& key, FunctionRef<std::string()> build) {
   const std::string directory = cache_directory();
   if (!is_cache_enabled() || directory.empty()) return build();
+  const int64_t capacity = cache_capacity();
   const std::string header = header_of(key);
   const std::string path = format("{}/{}{}", directory, digest_of(header), entry_suffix);
   if (auto binary = read_entry(path, header)) return *std::move(binary);
@@ -185,7 +192,7 @@ std::string cached_binary(const CacheKey& key, FunctionRef<std::string()> build)
   std::string binary = build();
   const std::string entry = header + digest_of(header + binary) + binary;
   write_entry(path, entry);
-  evict_after_storing(static_cast<int64_t>(entry.size()));
+  evict_after_storing(static_cast<int64_t>(entry.size()), capacity);
   return binary;
 }
 
@@ -196,7 +203,10 @@ std::string cache_directory() {
   };
   for (const auto& [variable, below] : {Place{"TILEWRIGHT_CACHE_DIR", ""}, Place{"TILELANG_CACHE_DIR", "/tilewright"},
                                         Place{"XDG_CACHE_HOME", "/tilewright"}, Place{"HOME", "/.cache/tilewright"}}) {
-    if (const std::string base = environment_text(variable); !base.empty()) return base + below;
+    std::string base = environment_text(variable);
+    // A Dockerfile or a service's settings leave the tilde as it is.
+    if (base == "~" || base.starts_with("~/")) base.replace(0, 1, environment_text("HOME"));
+    if (!base.empty()) return base + below;
   }
   return {};
 }

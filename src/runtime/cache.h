@@ -2,6 +2,7 @@
 //
 // A binary is keyed on the text that was compiled, so nothing can be missing from a key. The cache
 // only ever saves time: whatever goes wrong with it, the caller gets a freshly built binary.
+// Only a setting that makes no sense is an error.
 #pragma once
 
 #include <cstdint>

@@ -14,7 +14,7 @@
 #include <system_error>
 
 #include "ir/diagnostic.h"
-#include "runtime/environment.h"
+#include "support/environment.h"
 
 namespace tilewright::runtime {
 namespace {

@@ -115,6 +115,9 @@ tilelang.compile(reverse, pass_configs={"tl.disable_thread_storage_sync": True})
 def test_bad_options_are_explained():
     assert "run needs a script" in tilewright("run", "--check").stderr
     assert "the target `hip` is not supported" in tilewright("run", "--target", "hip", "-c", "").stderr
+    assert tilewright("cache", TILEWRIGHT_CACHE_MEGABYTES="2G").stderr.startswith("error: TILEWRIGHT_CACHE_MEGABYTES")
+    error = tilewright("export", os.devnull, "-o", "lib.so").stderr
+    assert error == f"error: there is no script {os.devnull}\n"
 
 
 @pytest.mark.parametrize("flags", [["--cpu"], pytest.param([], marks=pytest.mark.gpu)])
@@ -133,6 +136,7 @@ def test_info_and_cache(tmp_path):
     assert f"{tmp_path}/cache: " in succeeds("info", **cache)
     assert ": 0 entries" not in succeeds("cache", **cache)
     assert ": 0 entries" in succeeds("cache", "clear", **cache)
+    assert "(cannot be written)" in succeeds("cache", TILEWRIGHT_CACHE_DIR=str(tmp_path / "main.py" / "cache"))
 
 
 def test_the_conformance_runner_sorts_programs(tmp_path):

@@ -155,3 +155,23 @@ def test_one_kernel_from_many_threads_and_after_a_fork(monkeypatch):
     child.start()
     child.join(120)
     assert child.exitcode == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_fork_while_another_thread_compiles(monkeypatch, tmp_path):
+    wrapper, gate = tmp_path / "compiler", tmp_path / "gate"
+    os.mkfifo(gate)
+    wrapper.write_text(f'#!/bin/sh\n[ ! -p {gate} ] || read line < {gate}\nexec {installed("cc")} "$@"\n')
+    wrapper.chmod(0o700)
+    monkeypatch.setenv("CC", str(wrapper))
+    kernel = layer()
+    with ThreadPoolExecutor(1) as caller:
+        first_call = caller.submit(check, kernel)
+        with gate.open("w") as held:  # This returns once the compiler has started.
+            gate.unlink()
+            child = multiprocessing.get_context("fork").Process(target=check, args=(kernel,), daemon=True)
+            child.start()
+            held.write("go\n")
+        first_call.result()
+    child.join(120)
+    assert child.exitcode == 0

@@ -87,6 +87,11 @@ def test_what_cannot_be_exported_is_refused(tmp_path):
         kernel.export_library(tmp_path / "libinexact.so")
     with pytest.raises(tilewright.CompileError, match="`a-b` cannot name a library"):
         kernel.export_library(tmp_path / "liba-b.so")
+    with pytest.raises(tilewright.CompileError, match="only for the CPU or an NVIDIA GPU"):
+        kernel.export_library(tmp_path / "libinexact.so", "ascend")
+    for name in ("inexact.h", "inexact.py", "folder/"):
+        with pytest.raises(tilewright.ArgumentError, match="is no name for a library"):
+            kernel.export_library(tmp_path / name)
     assert not list(tmp_path.iterdir())
 
 

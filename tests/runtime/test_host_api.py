@@ -2,6 +2,7 @@
 
 import copy
 import os
+import pickle
 
 import numpy as np
 import pytest
@@ -25,6 +26,15 @@ def shift():
                 shifted[block * 128 + i] = values[block * 128 + i] + amount
 
     return shift
+
+
+@tilewright.jit
+def jitted(): ...
+
+
+@tilewright.autotune(configs=[{}])
+@tilewright.jit
+def tuned(): ...
 
 
 def test_a_kernel_describes_its_parameters(shift):
@@ -76,8 +86,26 @@ def test_the_traced_program_can_be_simulated(shift):
 
 
 def test_copies_of_a_model_share_its_kernel(shift):
-    model = {"kernel": tilewright.compile(shift)}
-    assert copy.deepcopy(model)["kernel"] is model["kernel"]
+    model = [tilewright.compile(shift), shift, jitted, tuned]
+    assert all(copied is part for copied, part in zip(copy.deepcopy(model), model, strict=True))
+
+
+def test_a_jitted_function_is_pickled_by_name(shift):
+    assert pickle.loads(pickle.dumps([jitted, tuned])) == [jitted, tuned]
+    with pytest.raises(TypeError, match="`shift` cannot be pickled"):
+        pickle.dumps(tilewright.compile(shift))
+
+
+def test_settings_of_the_wrong_form_are_named(shift, monkeypatch):
+    with pytest.raises(tilewright.CompileError, match="`pass_configs` must be a dictionary"):
+        tilewright.compile(shift, pass_configs=["tl.enable_fast_math"])
+    with pytest.raises(TypeError, match="one dictionary for each configuration"):
+        tilewright.autotune(configs={"tile": [64, 128]})
+    with pytest.raises(TypeError, match="no setting called refprog"):
+        tilewright.autotune(configs=[{}], refprog=None)
+    monkeypatch.setenv("TILEWRIGHT_TARGET", "hopper")
+    with pytest.raises(tilewright.CompileError, match=r"(?s)`hopper` is not supported.*TILEWRIGHT_TARGET names it"):
+        tilewright.compile(shift)
 
 
 def test_only_a_traced_program_compiles():

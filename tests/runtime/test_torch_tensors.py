@@ -56,6 +56,18 @@ def test_tensors_without_plain_memory_are_refused(make):
         copier()(make())
 
 
+def test_a_view_with_a_pending_negation_is_refused():
+    @T.prim_func
+    def gather(source: T.StridedTensor((4,), (2,), T.float32), result: T.Tensor((4,), T.float32)):
+        with T.Kernel(1, threads=32):
+            T.copy(source, result)
+
+    kernel, numbers = tilewright.compile(gather, out_idx=-1), torch.arange(4) * 1j
+    assert kernel(numbers.imag).tolist() == [0, 1, 2, 3]
+    with pytest.raises(tilewright.ArgumentError, match=r"`source` .* has yet to negate"):
+        kernel(numbers.conj().imag)
+
+
 def test_packed_floats_come_back_packed():
     source = torch.arange(32, dtype=torch.uint8)
     result = copier("float4_e2m1fn")(source)

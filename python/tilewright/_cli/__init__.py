@@ -92,8 +92,13 @@ def _describe_library(status: _core.LibraryStatus) -> str:
 
 def _describe_cache() -> str:
     usage = _core.cache_usage()
-    size = f"{usage.entries} entries, {usage.bytes / 2**20:.1f} of {usage.capacity >> 20} MiB"
-    return f"{_core.cache_directory()}: {size}{'' if tilewright.is_cache_enabled() else ' (switched off)'}"
+    if not (folder := _core.cache_directory()):
+        return "none: set TILEWRIGHT_CACHE_DIR or HOME"
+    text = f"{folder}: {usage.entries} entries, {usage.bytes / 2**20:.1f} of {usage.capacity >> 20} MiB"
+    if not tilewright.is_cache_enabled():
+        return f"{text} (switched off)"
+    nearest = next(path for path in (Path(folder), *Path(folder).parents) if os.path.exists(path))
+    return text if nearest.is_dir() and os.access(nearest, os.W_OK) else f"{text} (cannot be written)"
 
 
 def _info() -> None:
@@ -118,7 +123,7 @@ def _info() -> None:
 
 def main(words: Sequence[str] | None = None) -> int:
     parser = _parser()
-    ours, program = _split_program(sys.argv[1:] if words is None else words)
+    ours, program = _split_program((sys.argv[1:] if words is None else words) or ["--help"])
     options = parser.parse_args(ours)
     try:
         if options.command == "run":
@@ -143,7 +148,10 @@ def main(words: Sequence[str] | None = None) -> int:
             if options.action == "clear":
                 tilewright.clear_cache()
             print(_describe_cache())
-    except (tilewright.CompileError, tilewright.DeviceError) as error:
+    except (tilewright.ArgumentError, tilewright.CompileError, tilewright.DeviceError) as error:
         print(error, file=sys.stderr)
+        return 1
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     return 0

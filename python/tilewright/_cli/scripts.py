@@ -8,11 +8,11 @@ import runpy
 import sys
 import traceback
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
 import tilewright
-from tilewright import _core, _explain
+from tilewright import _core, _explain, _kernel
+
+_HOW_TO_CALL = "name one, as in --call 'matmul(512, 512, 512)', or in the eager style 'norm.compile(width=4096)'"
 
 
 def _run(options: argparse.Namespace) -> None:
@@ -20,29 +20,33 @@ def _run(options: argparse.Namespace) -> None:
     sys.path.insert(0, str(Path(options.script).resolve().parent))
     namespace = runpy.run_path(options.script, run_name="__explained__" if options.call else "__main__")
     if options.call:
-        value = eval(options.call, namespace)
+        value = eval(compile(options.call, "--call", "eval"), namespace)
         if isinstance(value, tilewright.language.PrimFunc):
             tilewright.compile(value)
+
+
+def _report(error: Exception) -> None:
+    """The traceback starts where the user's code does."""
+    frames = error.__traceback__
+    while frames and frames.tb_frame.f_globals.get("__name__") in (__name__, "runpy", "pkgutil"):
+        frames = frames.tb_next
+    traceback.print_exception(type(error), error, frames)
 
 
 def _compiled_kernels(options: argparse.Namespace) -> tuple[list[tilewright.JITKernel], bool]:
     """The distinct kernels, and whether the script succeeded. Those made before a failure are still of interest."""
     kernels: dict[tuple[str, str], tilewright.JITKernel] = {}
-    construct = tilewright.JITKernel.__init__
-
-    def record(kernel: tilewright.JITKernel, *arguments: Any, **keywords: Any) -> None:
-        construct(kernel, *arguments, **keywords)
-        kernels.setdefault((kernel.get_host_source(), kernel.target), kernel)
-
+    _kernel.observers.append(lambda kernel: kernels.setdefault((kernel.get_host_source(), kernel.target), kernel))
     succeeded = True
-    with mock.patch.object(tilewright.JITKernel, "__init__", record):
-        try:
-            _run(options)
-        except SystemExit as stop:
-            succeeded = not stop.code
-        except Exception:
-            traceback.print_exc()
-            succeeded = False
+    try:
+        _run(options)
+    except SystemExit as stop:
+        succeeded = not stop.code
+    except Exception as error:
+        _report(error)
+        succeeded = False
+    finally:
+        _kernel.observers.pop()
     return list(kernels.values()), succeeded
 
 
@@ -55,7 +59,7 @@ def _find_kernels(options: argparse.Namespace) -> tuple[list[tilewright.JITKerne
     tilewright.compat.install()
     kernels, succeeded = _compiled_kernels(options)
     if not kernels:
-        hint = "\n   = hint: name one, as in --call 'matmul(512, 512, 512)'" if succeeded else ""
+        hint = f"\n   = hint: {_HOW_TO_CALL}" if succeeded or options.call else ""
         sys.exit(f"error: {options.script} compiled no kernel{hint}")
     return kernels, succeeded
 

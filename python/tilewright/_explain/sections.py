@@ -41,7 +41,7 @@ def _digits(digits: Iterable[Digit], rank: int) -> str:
 def _summary(kernel: Kernel, capacity: int) -> Section:
     added = kernel.threads - kernel.source_threads
     rows: list[Sequence[str]] = [
-        ("grid", " x ".join(kernel.grid)),
+        ("grid", " x ".join(f"({extent})" if " " in extent else extent for extent in kernel.grid)),
         (
             "threads",
             f"{kernel.threads}" + (f": {kernel.source_threads} from the source, {added} added" if added else ""),

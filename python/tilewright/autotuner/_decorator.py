@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import functools
 import inspect
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from tilewright import _core
 from tilewright._jit import JITImpl
 from tilewright._kernel import JITKernel
 from tilewright.autotuner._inputs import fingerprint
-from tilewright.autotuner._tuner import AutoTuner, Config, _identify
+from tilewright.autotuner._tuner import AutoTuner, Config, ProfileSettings, identify
 
 _Configs = Iterable[Config] | Callable[..., Iterable[Config]]
 _RUN_SETTINGS = ("early_stop", "early_stop_factor")
@@ -39,6 +39,9 @@ class _TunedFunction:
         if self.jit_impl.mode == "lazy":
             return kernel
         return kernel(*self._run_time_arguments(kernel, named))
+
+    def __reduce__(self) -> str:
+        return self.jit_impl.__reduce__()
 
     def compile(self, *arguments: Any, **keywords: Any) -> JITKernel:
         """The best kernel for these arguments, without running it."""
@@ -100,11 +103,9 @@ class _TunedFunction:
             return jitted.get_tir(*given.args, **keywords | by_keyword)
 
         tuner = AutoTuner(trace, configs)
-        tuner.set_compile_args(
-            jitted.out_idx, jitted.target, pass_configs=jitted.pass_configs, compile_flags=jitted.compile_flags
-        )
+        tuner.set_compile_args(**jitted._settings())
         tuner.set_profile_args(**{"timeout": 100, **self._profile_settings})
-        tuner._subject = (_identify(jitted.func), fingerprint(named))
+        tuner._subject = (identify(jitted.func), fingerprint(named))
         tuner._inputs_for = own_inputs
         return tuner.run(**self._run_settings).kernel
 
@@ -129,6 +130,11 @@ def autotune(
         cache_input_tensors: Use the same inputs for every configuration.
         early_stop, early_stop_factor: Stop timing a configuration that is this many times slower than the best.
     """
+
+    if isinstance(configs, Mapping):
+        raise TypeError("`configs` is a list with one dictionary for each configuration, as in [{'tile': 64}, ...]")
+    if unknown := settings.keys() - {*_RUN_SETTINGS, *inspect.signature(ProfileSettings).parameters}:
+        raise TypeError(f"autotune() has no setting called {', '.join(sorted(unknown))}")
 
     def decorate(jitted: JITImpl) -> _TunedFunction:
         if not isinstance(jitted, JITImpl):

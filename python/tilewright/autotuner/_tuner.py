@@ -47,7 +47,7 @@ class AutotuneResult:
 
 
 @dataclasses.dataclass(frozen=True)
-class _ProfileSettings:
+class ProfileSettings:
     warmup: int = 25
     rep: int = 100
     timeout: float = 30
@@ -63,7 +63,7 @@ class _ProfileSettings:
     backend: str = "event"
 
 
-def _identify(value: object) -> str:
+def identify(value: object) -> str:
     """A function's source stands for it, since its address differs from run to run."""
     if not callable(value):
         return repr(value)
@@ -84,7 +84,7 @@ class AutoTuner:
         self.fn = fn
         self.configs = [dict(config) for config in (configs() if callable(configs) else configs)]
         self._compile_settings: dict[str, Any] = {}
-        self._settings = _ProfileSettings()
+        self._settings = ProfileSettings()
         self._inputs = get_autotune_inputs()
         self._subject: object = fn  # What the disk cache knows the kernel by, besides its first program.
         self._inputs_for: Callable[[JITKernel], list[Any] | None] = lambda kernel: None
@@ -101,7 +101,7 @@ class AutoTuner:
 
     def set_profile_args(self, *arguments: Any, **keywords: Any) -> AutoTuner:
         """Takes the settings that `autotune` does, and `backend` as `do_bench` does."""
-        self._settings = _ProfileSettings(*arguments, **keywords)
+        self._settings = ProfileSettings(*arguments, **keywords)
         self._inputs = get_autotune_inputs() or self._inputs
         return self
 
@@ -170,7 +170,7 @@ class AutoTuner:
         target = _core.resolve_target(_options.target_text(self._compile_settings.get("target")))
         parts = (self._subject, self.configs, self._compile_settings, *vars(self._settings).values())
         context = (tilewright.__version__, machine, target, fingerprint(self._inputs))
-        return "\n".join([program, *map(_identify, (*parts, *context))])
+        return "\n".join([program, *map(identify, (*parts, *context))])
 
 
 class _Search:

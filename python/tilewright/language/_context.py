@@ -18,6 +18,9 @@ if TYPE_CHECKING:
     from tilewright.language._values import PrimExpr, Var
 
 
+_NOT_THE_USERS = ("tilewright", "functools", "contextlib")
+
+
 class Position(NamedTuple):
     """A source statement, and the names that it assigns."""
 
@@ -110,6 +113,6 @@ def fail(message: str, hint: str = "") -> NoReturn:
 
 def _caller_span() -> _core.Span:
     frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] == "tilewright":
+    while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in _NOT_THE_USERS:
         frame = frame.f_back
     return source_of(frame.f_code.co_filename, frame.f_globals).handle.span(frame.f_lineno, 0, 0)

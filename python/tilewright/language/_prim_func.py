@@ -55,6 +55,10 @@ class PrimFunc:
     def __str__(self) -> str:
         return self.script()
 
+    def __deepcopy__(self, memo: object) -> PrimFunc:
+        """A traced program never changes."""
+        return self
+
     def __class_getitem__(cls, item: object) -> type[PrimFunc]:
         return cls
 

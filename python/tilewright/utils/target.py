@@ -18,8 +18,7 @@ __all__ = [
 
 def determine_target(target: object = "auto", return_object: bool = False) -> Any:
     """ "cpu", "ascend" or, as in "cuda -arch=sm_90a", CUDA and its architecture. With `return_object`, a `Target`."""
-    name = _core.resolve_target(_options.target_text(target))
-    text = name if name in ("cpu", "ascend") else f"cuda -arch={name}"
+    text = _options.tvm_spelling(_core.resolve_target(_options.target_text(target)))
     return tilewright.tvm.target.Target(text) if return_object else text
 
 

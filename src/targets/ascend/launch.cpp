@@ -7,10 +7,10 @@
 #include <sstream>
 
 #include "runtime/cache.h"
-#include "runtime/environment.h"
 #include "runtime/host_expression.h"
 #include "runtime/library.h"
 #include "runtime/process.h"
+#include "support/environment.h"
 #include "support/text.h"
 #include "targets/ascend/emit/emit.h"
 
@@ -25,7 +25,7 @@ struct Toolkit {
 };
 
 Toolkit find_toolkit() {
-  const std::string home = runtime::environment_text("ASCEND_HOME_PATH");
+  const std::string home = environment_text("ASCEND_HOME_PATH");
   for (const std::string& name : {home + "/bin/bisheng", std::string("bisheng")}) {
     if (std::string path = runtime::find_program(name); !home.empty() && !path.empty()) return {home, std::move(path)};
   }

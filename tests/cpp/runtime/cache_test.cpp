@@ -12,6 +12,9 @@
 #include <random>
 #include <thread>
 
+#include "ir/diagnostic.h"
+#include "support/environment.h"
+
 namespace tilewright::runtime {
 namespace {
 
@@ -212,6 +215,19 @@ TEST_F(Cache, PastItsCapacityTheLongestUnusedGo) {
   get({"old but used"}, binary);
   get({"new"}, binary);
   EXPECT_EQ(builds_, 3);
+}
+
+TEST_F(Cache, ACapacityThatIsNoPositiveNumberIsRefused) {
+  for (const char* setting : {"2G", "0", "-1", "1.5"}) {
+    ::setenv("TILEWRIGHT_CACHE_MEGABYTES", setting, 1);
+    EXPECT_THROW(get(), ir::ArgumentError) << setting;
+  }
+  EXPECT_EQ(builds_, 0);
+}
+
+TEST_F(Cache, ATildeIsTheHomeFolder) {
+  ::setenv("TILEWRIGHT_CACHE_DIR", "~/kernels", 1);
+  EXPECT_EQ(cache_directory(), environment_text("HOME") + "/kernels");
 }
 
 TEST_F(Cache, ClearingSparesOtherFiles) {

@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <atomic>
-#include <charconv>
 #include <condition_variable>
 #include <csignal>
 #include <mutex>
@@ -14,12 +13,12 @@
 #include <thread>
 #include <vector>
 
-#include "runtime/environment.h"
+#include "support/environment.h"
 
 namespace tilewright::cpu {
 namespace {
 
-constexpr int most_threads = 1024;
+constexpr int64_t most_threads = 1024;
 
 struct Job {
   FunctionRef<void(int64_t, int64_t)> work;
@@ -111,15 +110,13 @@ Pool& pool() {
 }  // namespace
 
 int thread_count() {
-  const std::string setting = runtime::environment_text("TILEWRIGHT_NUM_THREADS");
-  int count = 0;
-  std::from_chars(setting.data(), setting.data() + setting.size(), count);
-  if (count <= 0) {
+  int64_t count = environment_count("TILEWRIGHT_NUM_THREADS").value_or(0);
+  if (count == 0) {
     cpu_set_t allowed;
     const bool is_known = sched_getaffinity(0, sizeof(allowed), &allowed) == 0;
-    count = is_known ? CPU_COUNT(&allowed) : static_cast<int>(std::thread::hardware_concurrency());
+    count = is_known ? CPU_COUNT(&allowed) : int64_t{std::thread::hardware_concurrency()};
   }
-  return std::clamp(count, 1, most_threads);
+  return static_cast<int>(std::clamp<int64_t>(count, 1, most_threads));
 }
 
 void run_in_parallel(int64_t count, int threads, FunctionRef<void(int64_t, int64_t)> work) {

@@ -10,8 +10,8 @@
 
 #include "ir/diagnostic.h"
 #include "runtime/cache.h"
-#include "runtime/environment.h"
 #include "runtime/process.h"
+#include "support/environment.h"
 #include "targets/cpu/cpu.h"
 
 namespace tilewright::cpu {
@@ -32,7 +32,7 @@ Words split_words(const std::string& text) {
 
 // $CC may hold arguments too, as in "ccache gcc". A C++ driver will do, since the language is given with -x.
 Words find_compiler() {
-  const std::string chosen = runtime::environment_text("CC");
+  const std::string chosen = environment_text("CC");
   if (std::string path = find_program(chosen); !chosen.empty() && !path.empty()) return {std::move(path)};
   if (Words command = split_words(chosen); !command.empty()) {
     command[0] = find_program(command[0]);

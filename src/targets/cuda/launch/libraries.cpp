@@ -6,7 +6,7 @@
 #include <mutex>
 
 #include "ir/diagnostic.h"
-#include "runtime/environment.h"
+#include "support/environment.h"
 
 namespace tilewright::cuda {
 namespace {
@@ -53,7 +53,7 @@ std::vector<std::string> installations(int major, std::string_view component) {
     roots.push_back(major >= 13 ? format("{}/nvidia/cu{}", folder, major) : format("{}/nvidia/{}", folder, component));
   }
   for (const char* variable : {"CUDA_HOME", "CUDA_PATH", "CONDA_PREFIX"}) {
-    if (std::string root = runtime::environment_text(variable); !root.empty()) roots.push_back(std::move(root));
+    if (std::string root = environment_text(variable); !root.empty()) roots.push_back(std::move(root));
   }
   roots.insert(roots.end(), {format("/usr/local/cuda-{}", major), "/usr/local/cuda", "/opt/cuda", "/usr"});
   return roots;

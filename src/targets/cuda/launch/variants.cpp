@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <map>
-#include <mutex>
 
+#include "runtime/fork_safe_mutex.h"
 #include "targets/cuda/launch/tensor_map.h"
 
 namespace tilewright::cuda {
@@ -48,19 +48,20 @@ struct Variants::State {
 
   Lowering lowering;
   std::optional<ir::Program> source;  // Without it there is no key for the disk cache.
-  std::recursive_mutex mutex;
+  runtime::ForkSafeMutex programs_mutex;
   std::map<Key, ir::Program> programs;
+  runtime::ForkSafeMutex forms_mutex;  // Taken before the other.
   std::map<Key, Form> forms;
 
   const ir::Program& lowered(const Target& target, Variant variant) {
-    const std::lock_guard lock(mutex);
+    const std::lock_guard lock(programs_mutex);
     const Key key(target.architecture, variant);
     if (const auto found = programs.find(key); found != programs.end()) return found->second;
     return programs.emplace(key, source ? lower(*source, target, variant) : lowering(target, variant)).first->second;
   }
 
   const Form& form(const Target& target, Variant variant) {
-    const std::lock_guard lock(mutex);
+    const std::lock_guard lock(forms_mutex);
     const Key key(target.architecture, variant);
     if (const auto found = forms.find(key); found != forms.end()) return found->second;
     const auto program = [&]() -> const ir::Program& { return lowered(target, variant); };

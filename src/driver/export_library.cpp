@@ -1,6 +1,7 @@
-#include "driver/library.h"
+#include "driver/export_library.h"
 
 #include "support/names.h"
+#include "targets/ascend/lower.h"
 #include "targets/cpu/cpu.h"
 #include "targets/cuda/launch/c_launcher.h"
 
@@ -8,6 +9,10 @@ namespace tilewright::driver {
 namespace {
 
 runtime::CLauncher launcher_for(const ir::Program& program, const Target& target) {
+  if (target.is_ascend || ascend::is_ascend(program)) {
+    throw ir::CompileError(program.span, "a library can be exported only for the CPU or an NVIDIA GPU, not for Ascend")
+        .hint("`export_sources` writes an Ascend kernel's source");
+  }
   if (target.is_cuda) {
     cuda::Variants variants(program);
     return cuda::c_launcher(variants, target.architecture.value_or(cuda::Target{}));

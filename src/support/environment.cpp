@@ -1,9 +1,10 @@
-#include "runtime/environment.h"
+#include "support/environment.h"
 
 #include <cctype>
+#include <charconv>
 #include <cstdlib>
 
-namespace tilewright::runtime {
+namespace tilewright {
 
 std::string environment_text(const char* name) {
   const char* value = std::getenv(name);
@@ -16,4 +17,11 @@ bool environment_flag(const char* name) {
   return !(text.empty() || text == "0" || text == "false" || text == "no" || text == "off");
 }
 
-}  // namespace tilewright::runtime
+std::optional<int64_t> environment_count(const char* name) {
+  const std::string text = environment_text(name);
+  int64_t count = 0;
+  const char* end = std::from_chars(text.data(), text.data() + text.size(), count).ptr;
+  return *end == '\0' && count > 0 ? std::optional(count) : std::nullopt;
+}
+
+}  // namespace tilewright
