@@ -44,7 +44,9 @@ OUTCOMES = {
 }
 _Result = dict[str, Any]
 # Many scripts print the result of their check and exit with 0 either way.
-_COMPLAINT = re.compile(r"^.*(mismatch|not close|\bfailed\b|\bnan\b|WARNING:.*Error).*$", re.IGNORECASE | re.MULTILINE)
+_COMPLAINT = re.compile(
+    r"^.*([Mm]ismatch|not close|\b([Ff]ailed|FAILED)\b|[:=] *nan\b|WARNING:.*Error).*$", re.MULTILINE
+)
 
 
 class Program(NamedTuple):

@@ -8,8 +8,8 @@ from tilewright.ops import quant
 from tilewright.ops import torch as reference
 from tilewright.ops.testing.numeric import calc_diff
 
-# The last shape takes the large tiles. Only a GPU gets through it quickly.
-SHAPES = [(70, 136, 200), (1, 3, 5), (0, 8, 8), (8, 8, 0), *[(2000, 2056, 1000)] * (DEVICE == "cuda")]
+# The last shapes take larger tiles. Only a GPU gets through them quickly.
+SHAPES = [(70, 136, 200), (1, 3, 5), (0, 8, 8), (8, 8, 0), *[(2000, 2056, 1000), (48, 3104, 1000)] * (DEVICE == "cuda")]
 
 
 def exact_product(a, b):
@@ -22,8 +22,9 @@ def test_matmul_and_its_gradients(m, n, k):
     same_gradients(lambda x, w: ops.matmul(x, w.T), lambda x, w: exact_product(x, w.T), inputs, 1e-7)
 
 
-def test_matmul_with_large_tiles_and_a_wide_result():
-    a, b = normal(2, 6145, 8, dtype=torch.float16), normal(8, 8, dtype=torch.float16)
+@pytest.mark.parametrize(("m", "n"), [(6145, 8), (50, 6152), (20, 3080), (7, 3080)])
+def test_matmul_with_each_tiling_and_a_wide_result(m, n):
+    a, b = normal(2, m, 8, dtype=torch.float16), normal(8, n, dtype=torch.float16)
     assert_close(ops.matmul(a, b, torch.float32), a.float() @ b.float())
 
 

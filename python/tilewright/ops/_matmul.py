@@ -9,12 +9,11 @@ import tilewright.language as T
 from tilewright.ops._autograd import wants_gradient
 from tilewright.ops._checks import FLOATS, OperatorError, check_choice, check_pair, check_tensor, require
 from tilewright.ops._launch import kernel_factory, strided
-from tilewright.ops.utils import ceil_div
 
 _HALVES = (torch.bfloat16, torch.float16)
 _BYTES = (torch.float8_e4m3fn, torch.float8_e5m2)
 _GROUP = 128  # Values that share a scale along a row of `a`, and along each side of a block of `b`.
-_FULL_GRID = 96  # With fewer large tiles than this, too many of a GPU's processors would idle.
+_FULL_GRID = 96  # With fewer tiles than this, too many of a GPU's processors would idle.
 
 
 class _Tile(NamedTuple):
@@ -25,8 +24,22 @@ class _Tile(NamedTuple):
     threads: int
 
 
-_HALF_TILES = _Tile(128, 256, 64, 4, 256), _Tile(128, 64, 64, 6, 128)
+_HALF_TILES = (
+    _Tile(128, 256, 64, 4, 256),
+    _Tile(128, 64, 64, 6, 128),
+    _Tile(64, 32, 256, 4, 128),
+    _Tile(16, 32, 256, 6, 128),
+)
 _BYTE_TILES = _Tile(128, _GROUP, _GROUP, 5, 256), _Tile(64, 64, _GROUP, 8, 128)
+
+
+def _choose_tile(tiles: tuple[_Tile, ...], rows: Any, columns: Any) -> Any:
+    """The index of the largest tile that fills the GPU and is more than half used, since TMA is slow to pad."""
+    chosen = len(tiles) - 1
+    for index, tile in reversed(list(enumerate(tiles[:-1]))):
+        blocks = T.int64(T.ceildiv(rows, tile.rows)) * T.ceildiv(columns, tile.columns)
+        chosen = T.Select(T.And(blocks >= _FULL_GRID, rows > tile.rows // 2), index, chosen)
+    return chosen
 
 
 @T.macro
@@ -64,7 +77,7 @@ def _declare_scales(name: str, *shape: Any) -> Any:
 @kernel_factory
 def _kernel(dtype: torch.dtype, out_dtype: torch.dtype, flips: tuple[bool, bool], is_scaled: bool) -> Any:
     m, n, k = T.dynamic("m, n, k")
-    large, small = _HALF_TILES if dtype in _HALVES else _BYTE_TILES
+    tiles = _HALF_TILES if dtype in _HALVES else _BYTE_TILES
 
     @T.prim_func
     def matmul(
@@ -73,12 +86,11 @@ def _kernel(dtype: torch.dtype, out_dtype: torch.dtype, flips: tuple[bool, bool]
         a_sf: _declare_scales("a_sf", m, T.ceildiv(k, _GROUP)),
         b_sf: _declare_scales("b_sf", T.ceildiv(k, _GROUP), T.ceildiv(n, _GROUP)),
         out: T.Tensor((m, n), T.dtype(out_dtype)),
-        large_tiles: T.int64,
     ) -> None:
-        # Both tilings are in one program, so that a new batch size never compiles.
+        # All tilings are in one program, so that a new batch size never compiles.
         scales = (a_sf, b_sf) if is_scaled else None
-        _multiply(a, b, out, scales, flips, large, large_tiles >= _FULL_GRID)
-        _multiply(a, b, out, scales, flips, small, large_tiles < _FULL_GRID)
+        for index, tile in enumerate(tiles):
+            _multiply(a, b, out, scales, flips, tile, _choose_tile(tiles, m, n) == index)
 
     return matmul
 
@@ -132,7 +144,6 @@ def matmul(a: Any, b: Any, out_dtype: torch.dtype | None = None) -> torch.Tensor
     require(columns < 1 << 22, "`b` must have fewer than 2^22 columns")
     rows = a.flatten(0, -2)
     (first, flips_a), (second, flips_b) = _as_stored(rows), _as_stored(b)
-    out, tile = rows.new_empty((*leading, columns), dtype=dtype), (_HALF_TILES if is_half else _BYTE_TILES)[0]
-    tiles = ceil_div(rows.shape[0], tile.rows) * ceil_div(columns, tile.columns)
-    _kernel(b.dtype, dtype, (flips_a, flips_b), is_scaled)(first, second, a_sf, b_sf, out.flatten(0, -2), tiles)
+    out = rows.new_empty((*leading, columns), dtype=dtype)
+    _kernel(b.dtype, dtype, (flips_a, flips_b), is_scaled)(first, second, a_sf, b_sf, out.flatten(0, -2))
     return out

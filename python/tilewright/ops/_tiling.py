@@ -42,14 +42,19 @@ class Tiling(NamedTuple):
 
 
 def tile_matrix(
-    hidden: int, unit: tuple[int, int] = (1, 1), elements: int = 2048, may_overhang: bool = True, run: int = 0
+    hidden: int,
+    unit: tuple[int, int] = (1, 1),
+    elements: int = 2048,
+    may_overhang: bool = True,
+    run: int = 0,
+    most_columns: int = 1024,
 ) -> Tiling:
     """Tiles of about so many elements, made of whole units, and as wide as they can be with little overhang.
 
     A longer `run` saves instructions where a group of a row shares a scale, since fewer threads then compute it.
     """
     unit_rows, unit_columns = unit
-    widest = min(1024, max(64, elements // unit_rows))
+    widest = min(most_columns, max(64, elements // unit_rows))
 
     def suits(columns: int) -> bool:
         overhang = -hidden % columns
@@ -108,9 +113,11 @@ def load_part(x: Any, corner: tuple[Any, ...], width: int) -> Any:
 
 
 def count_stages(step_bytes: int, budget: int) -> int:
-    """For a long-lived block, the steps whose loads wait in shared memory. It is 0 if they go straight to registers."""
-    stages = min(4, budget // step_bytes)
-    return stages if stages > 1 else 0
+    """For a long-lived block, the steps whose loads wait in shared memory. It is 0 if they go straight to registers.
+
+    More than two are no faster.
+    """
+    return 2 if 2 * step_bytes <= budget else 0
 
 
 @T.macro
@@ -178,3 +185,17 @@ def square_layout(shape: tuple[int, int], side: int, across: int = 4) -> T.Fragm
         return column % across + across * (row + down * (column // across)), i % side * side + j % side
 
     return T.Fragment(shape, forward_fn=place)
+
+
+@T.macro
+def store_turned(tile: Any, side: int, out: Any, corner: tuple[Any, ...]) -> None:
+    """Stores the transpose of a tile with a `square_layout`, whose columns are a multiple of 128 bytes long.
+
+    Squares are turned in registers. They change hands so that a warp writes long runs of a row.
+    """
+    turned = T.alloc_shared(tile.shape[::-1], tile.dtype)
+    spread = T.Layout(turned.shape, lambda j, i: (j, i ^ (j // side % 8 * (128 // tile.dtype.bits))))
+    T.annotate_layout({turned: spread})
+    for j, i in T.Parallel(*turned.shape):
+        turned[j, i] = tile[i, j]
+    T.copy(turned, out[corner])

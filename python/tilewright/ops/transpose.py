@@ -8,7 +8,7 @@ import tilewright.language as T
 from tilewright.ops._autograd import wants_gradient, with_dense_rows
 from tilewright.ops._checks import check_tensor, require
 from tilewright.ops._launch import kernel_factory, strided
-from tilewright.ops._tiling import square_layout
+from tilewright.ops._tiling import square_layout, store_turned
 
 __all__ = ["batched_transpose", "transpose"]
 
@@ -18,7 +18,7 @@ def _kernel(dtype: torch.dtype, is_batched: bool) -> Any:
     batches, rows, columns = T.dynamic("batches, rows, columns")
     leading = (batches,) if is_batched else ()
     side = min(8, 16 // dtype.itemsize)
-    shape = (16 * side, 16 * side)
+    shape = (16 * side, 256 // dtype.itemsize)
 
     @T.prim_func
     def transpose(
@@ -29,14 +29,9 @@ def _kernel(dtype: torch.dtype, is_batched: bool) -> Any:
             batch = (block // down // across,) if is_batched else ()
             top, left = block % down * shape[0], block // down % across * shape[1]
             tile = T.alloc_fragment(shape, x.dtype)
-            turned = T.alloc_shared(shape[::-1], x.dtype)
-            # Squares are turned in registers. They change hands so that a warp reads, and writes, long runs of a row.
-            spread = T.Layout(turned.shape, lambda j, i: (j, i ^ (j // side % 8 * (16 // dtype.itemsize))))
-            T.annotate_layout({tile: square_layout(shape, side, 16), turned: spread})
+            T.annotate_layout({tile: square_layout(shape, side, shape[1] // side)})
             T.copy(x[(*batch, top, left)], tile)
-            for j, i in T.Parallel(*turned.shape):
-                turned[j, i] = tile[i, j]
-            T.copy(turned, out[(*batch, left, top)])
+            store_turned(tile, side, out, (*batch, left, top))
 
     return transpose
 

@@ -14,7 +14,7 @@ from tilewright.ops import _sums, config
 from tilewright.ops._checks import check_integer, check_number, check_tensor
 from tilewright.ops._launch import kernel_factory, strided
 from tilewright.ops.mhc._streams import MOST_STREAMS
-from tilewright.ops.utils import ceil_div
+from tilewright.ops.utils import align, ceil_div, next_power_of_two
 
 _TOKENS = 32  # To a block...
 _SUMMED_TOKENS = 64  # ...and to each step of a block that sums gradients.
@@ -146,29 +146,37 @@ def _backward(
 ) -> tuple[Any, Any]:
     """`kinds` has each result's gradient, and the factor on its sigmoid or None. Returns the block's sums."""
     (tokens, count), streams = inputs.shape, kinds[0][0].shape[1]
-    shape = (_SUMMED_TOKENS, count)
-    by_scale, by_base = T.alloc_fragment(shape, T.float32), T.alloc_fragment(shape, T.float32)
+    shape = (_SUMMED_TOKENS, next_power_of_two(count))  # Each thread then keeps to its own columns.
+    values, arriving, by_scale, by_base = (T.alloc_fragment(shape, T.float32) for _ in range(4))
+    factors, offsets = T.alloc_fragment(shape[1:], T.float32), T.alloc_fragment(shape[1:], T.float32)
     T.clear(by_scale)
     T.clear(by_base)
 
     def kind_of(j: Any) -> Any:
         return T.min(j // streams, len(kinds) - 1)
 
+    for j in T.Parallel(shape[1]):
+        factors[j], offsets[j] = scale[kind_of(j)], base[j]
     for tile in T.serial(block, T.ceildiv(tokens, _SUMMED_TOKENS), blocks):
+        top = tile * _SUMMED_TOKENS
+        T.copy(inputs[top, 0], values)
+        for i, j in T.Parallel(*shape):  # A load gives zero outside its tensor, so one term is left.
+            arriving[i, j] = _sums.sum_in_order(
+                each[top + i, j - index * streams] for index, (each, _) in enumerate(kinds)
+            )
         for i, j in T.Parallel(*shape):
-            token, kind = tile * _SUMMED_TOKENS + i, kind_of(j)
-            value = inputs[token, j]
-            gate = T.sigmoid(T.ieee_fmaf(value, scale[kind], base[j]))
-            gradient = T.alloc_var(T.float32, init=0.0)
-            for index, (incoming, factor) in enumerate(kinds):
-                slope = 1.0 if factor is None else gate * (1.0 - gate) * factor
-                gradient = T.Select(kind == index, incoming[token, T.max(j - index * streams, 0)] * slope, gradient)
-            gradients[token, j] = gradient * scale[kind]
-            by_scale[i, j] += gradient * value
+            gate = T.sigmoid(T.ieee_fmaf(values[i, j], factors[j], offsets[j]))
+            slope = T.alloc_var(T.float32, init=1.0)
+            for index, (_, factor) in enumerate(kinds):
+                if factor is not None:
+                    slope = T.Select(kind_of(j) == index, gate * (1.0 - gate) * factor, slope)
+            gradient = arriving[i, j] * slope
+            gradients[top + i, j] = gradient * factors[j]
+            by_scale[i, j] += gradient * values[i, j]
             by_base[i, j] += gradient
 
     sums = T.alloc_reducer((len(kinds),), T.float32)
-    scale_sums, base_sums = T.alloc_fragment((len(kinds),), T.float32), T.alloc_fragment((count,), T.float32)
+    scale_sums, base_sums = T.alloc_fragment((len(kinds),), T.float32), T.alloc_fragment(shape[1:], T.float32)
     T.reducer_init(sums)
     for i, j in T.Parallel(*shape):
         for index, _ in enumerate(kinds):
@@ -176,6 +184,11 @@ def _backward(
     T.finalize_reducer(sums, scale_sums)
     T.reduce_sum(by_base, base_sums, dim=0)
     return scale_sums, base_sums
+
+
+def _count_sums(streams: int) -> int:
+    """Those of the bases and of the three scales, padded so that a row is read 16 bytes at a time."""
+    return align(count_projections(streams) + 3, 4)
 
 
 @kernel_factory
@@ -193,13 +206,14 @@ def _split_backward_kernel(streams: int) -> Any:
         input_mixes_grad: _floats(tokens, count),
         mhc_scale_grad: _floats(3),
         mhc_base_grad: _floats(count),
-        partial: _floats(blocks, count + 3),
+        partial: _floats(blocks, _count_sums(streams)),
         post_factor: T.float32,
     ) -> None:
         with T.Kernel(blocks, threads=2 * _THREADS) as block:
             kinds = [(pre_layer_mix_grad, 1.0), (post_layer_mix_grad, post_factor), (comb_res_mix_grad, None)]
             by_scale, by_base = _backward(input_mixes, mhc_scale, mhc_base, kinds, input_mixes_grad, block, blocks)
-            T.copy(by_base, partial[block, 0])
+            for j in T.Parallel(count):
+                partial[block, j] = by_base[j]
             T.copy(by_scale, partial[block, count])
         with T.Kernel(ceil_div(count + 3, _sums.COLUMNS), threads=_sums.THREADS) as block:
             sums = _sums.column_sums(partial, block * _sums.COLUMNS)
@@ -229,7 +243,7 @@ def mhc_pre_split_mixes_bwd(
     """Fill the three gradients. `post_layer_mix` is computed again, so it may be None."""
     streams = _count_streams("pre_layer_mix_grad", pre_layer_mix_grad)
     blocks = min(config.get_num_sms(), ceil_div(pre_layer_mix_grad.shape[0], _SUMMED_TOKENS))
-    partial = pre_layer_mix_grad.new_empty((blocks, count_projections(streams) + 3), dtype=torch.float32)
+    partial = pre_layer_mix_grad.new_empty((blocks, _count_sums(streams)), dtype=torch.float32)
     inputs = pre_layer_mix_grad, post_layer_mix_grad, comb_res_mix_grad, input_mixes, mhc_scale, mhc_base
     factor = check_number("mhc_post_mult_value", mhc_post_mult_value)
     _split_backward_kernel(streams)(*inputs, input_mixes_grad, mhc_scale_grad, mhc_base_grad, partial, factor)

@@ -32,13 +32,19 @@ def _normalize_kernel(slots: int) -> Any:
         denominator: T.Tensor((tokens,), T.float32),
         out: T.Tensor((tokens, slots), T.float32),
     ) -> None:
-        rows = max(1, _THREADS // slots)
-        with T.Kernel(T.ceildiv(tokens, rows), threads=_THREADS) as block:
-            for i, j in T.Parallel(rows, slots):
-                token = block * rows + i
-                total = _sum_by_halves([topk_weights[token, slot] for slot in range(slots)]) + SMALLEST_SUM
-                out[token, j] = topk_weights[token, j] / total
-                if j == 0:
+        run = 2 - slots % 2
+        rows = 2 * _THREADS * run // slots
+        with T.Kernel(T.ceildiv(tokens, rows), threads=2 * _THREADS) as block:
+            for i, part in T.Parallel(rows, slots // run, coalesced_width=1):
+                token, row, own = block * rows + i, T.alloc_local((slots,), T.float32), T.alloc_local((run,), T.float32)
+                for j in T.vectorized(slots):
+                    row[j] = topk_weights[token, j]
+                for j in T.vectorized(run):
+                    own[j] = topk_weights[token, part * run + j]
+                total = _sum_by_halves([row[slot] for slot in range(slots)]) + SMALLEST_SUM
+                for j in T.vectorized(run):
+                    out[token, part * run + j] = own[j] / total
+                if part == 0:
                     denominator[token] = total
 
     return normalize_weight

@@ -7,12 +7,14 @@ import torch
 import tilewright.language as T
 from tilewright.ops._checks import INDICES, check_integer, check_tensor, require
 from tilewright.ops._launch import kernel_factory
+from tilewright.ops._sums import sum_in_order
 from tilewright.ops.moe._topk import MOST_EXPERTS
 from tilewright.ops.utils import ceil_div
 
 _THREADS = 256
 _COUNTED = 1024  # The slots that a block counts...
 _SORTED = 256  # ...and that it sorts.
+_RUN = 16  # The slots that a thread compares at once.
 
 
 def _read_indices(name: str, indices: torch.Tensor) -> tuple[int, int]:
@@ -93,6 +95,19 @@ def _scan_chunks(counts: Any, totals: Any, alignment: Any) -> None:
             totals[expert] = T.align_up(before, alignment)
 
 
+@T.macro
+def _count_earlier(named: Any, end: Any, expert: Any) -> Any:
+    """How often `named[:end]` holds the expert."""
+    found, run = T.alloc_var(T.int32, init=0), T.alloc_local((_RUN,), T.int32)
+    for step in T.serial(end // _RUN):
+        for j in T.vectorized(_RUN):
+            run[j] = named[step * _RUN + j]
+        found += sum_in_order(T.int32(run[j] == expert) for j in range(_RUN))
+    for j in T.unroll(_RUN):
+        found += j < end % _RUN and named[end // _RUN * _RUN + j] == expert
+    return found
+
+
 @kernel_factory
 def _sort_kernel(experts: int, slots: int, dtype: torch.dtype) -> Any:
     """A counting sort over chunks of slots. It is stable, so the result is the same on every run."""
@@ -124,21 +139,21 @@ def _sort_kernel(experts: int, slots: int, dtype: torch.dtype) -> Any:
 
         with T.Kernel(chunks, threads=_THREADS) as chunk:
             limits, named = T.alloc_shared((experts,), T.int32), T.alloc_shared((_SORTED,), T.int32)
+            before = T.alloc_fragment((_SORTED,), T.int32)
             T.copy(totals, limits)
+            for i in T.Parallel(_SORTED):
+                index = topk_idx[chunk * _SORTED + i]
+                expert = T.int32(T.Select(chunk * _SORTED + i < length and 0 <= index < experts, index, -1))
+                named[i], before[i] = expert, counts[expert, chunk] - totals[expert]
             T.cumsum(limits)
             if chunk == 0:
                 for j in T.Parallel(experts):
                     starts[j], ends[j] = limits[j] - totals[j], limits[j]
             for i in T.Parallel(_SORTED):
-                index = topk_idx[chunk * _SORTED + i]
-                named[i] = T.Select(chunk * _SORTED + i < length and 0 <= index < experts, index, -1)
-            for i in T.Parallel(_SORTED):
                 slot, expert = chunk * _SORTED + i, named[i]
                 position = T.alloc_var(T.int32, init=-1)
                 if expert >= 0:
-                    position = limits[expert] - totals[expert] + counts[expert, chunk]
-                    for earlier in T.serial(i):
-                        position += named[earlier] == expert
+                    position = limits[expert] + before[i] + _count_earlier(named, i, expert)
                     T.device_assert(position < positions, "num_expanded_tokens is too small")
                     pos_to_expert[position], pos_to_token[position], pos_to_slot[position] = expert, slot // slots, slot
                 slot_to_pos[slot] = position

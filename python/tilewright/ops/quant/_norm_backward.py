@@ -20,7 +20,7 @@ from tilewright.ops._tiling import (
 )
 from tilewright.ops.utils import ceil_div
 
-_RESIDENT_THREADS = 512  # On each processor.
+_RESIDENT_THREADS = 896  # On each processor, which leaves each 72 registers.
 
 
 def _resident_blocks(tiling: RowTiling) -> int:
@@ -34,7 +34,8 @@ def _kernel(
     tokens, sums = T.dynamic("tokens, sums")
     has_weight = sum_dtype is not None
     step_bytes = (2 + adds) * tiling.rows * tiling.columns * dtype.itemsize
-    stages = count_stages(step_bytes, SHARED_BYTES // _resident_blocks(tiling)) if has_weight else 0
+    # Blocks that share a processor hide each other's waits, and then loads into registers are the fastest.
+    stages = count_stages(step_bytes, SHARED_BYTES) if has_weight and _resident_blocks(tiling) == 1 else 0
 
     @T.prim_func
     def norm_backward(

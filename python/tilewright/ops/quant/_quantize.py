@@ -11,7 +11,14 @@ from tilewright.ops._launch import kernel_factory, strided
 from tilewright.ops._random import round_stochastically
 from tilewright.ops._tiling import Tiling, alloc_tile, square_layout, tile_matrix
 from tilewright.ops.quant._scaling import UNUSED, Quantized, QuantTensor, Scaling, check_block, read_quantized
-from tilewright.ops.quant._tile_scales import choose_scales, scale_at, store_scales, store_tile
+from tilewright.ops.quant._tile_scales import (
+    SQUARE_SIDE,
+    SQUARED_SHAPE,
+    choose_scales,
+    scale_at,
+    store_scales,
+    store_tile,
+)
 
 
 class Task(enum.IntEnum):
@@ -38,8 +45,8 @@ def tile_for_transposing(hidden: int, scaling: Scaling) -> Tiling:
 @T.macro
 def alloc_for_transposing(shape: tuple[int, int]) -> Any:
     tile = T.alloc_fragment(shape, T.float32)
-    if shape == (128, 64):
-        T.annotate_layout({tile: square_layout(shape, 8)})
+    if shape == SQUARED_SHAPE:
+        T.annotate_layout({tile: square_layout(shape, SQUARE_SIDE)})
     return tile
 
 

@@ -7,7 +7,7 @@ import torch
 import tilewright.language as T
 from tilewright.ops._checks import FLOATS, check_choice, check_pair, check_tensor, require
 from tilewright.ops._launch import kernel_factory, strided
-from tilewright.ops._tiling import tile_matrix
+from tilewright.ops._tiling import alloc_tile, tile_matrix
 from tilewright.ops._versions import also_takes, tensor_at
 from tilewright.ops.quant._cast_back import PLAIN_FORMATS
 from tilewright.ops.quant._scaling import (
@@ -42,7 +42,11 @@ def _kernel(
     dtype, gradient_dtype, out_dtype = map(T.dtype, dtypes)
     is_quantized = scaling is not UNUSED
     # Tiles must not overhang, or the gate's gradient would be stored over that of `up`.
-    tiling = tile_matrix(hidden, scaling.block, 1024, may_overhang=False)
+    if is_quantized:  # Its codes are bytes, so a thread takes a run of 16.
+        tiling = tile_matrix(hidden, scaling.block, 4096, may_overhang=False, run=16, most_columns=4096)
+        tiling = tiling._replace(threads=256)
+    else:
+        tiling = tile_matrix(hidden, scaling.block, 1024, may_overhang=False)
     # A weight's gradient is a sum along its row, so one block then visits the whole row.
     visits = tiling.across if options.is_weighted else 1
     Weights = declare_weights(options, tokens)
@@ -67,7 +71,7 @@ def _kernel(
         with T.Kernel(tiling.blocks(tokens) // visits, threads=tiling.threads) as block:
             top, first = (block * tiling.rows, 0) if options.is_weighted else tiling.corner(block)
             limit = clamp_value if options.is_clamped else None
-            incoming = T.alloc_fragment(tiling.shape, gradient_dtype)
+            incoming = alloc_tile(tiling, gradient_dtype)
             gate_grad, up_grad, outputs, products = (T.alloc_fragment(tiling.shape, T.float32) for _ in range(4))
             if options.is_weighted:
                 owned = find_owned_rows(psum_num_tokens_per_expert, options, top, tiling.rows, tokens)

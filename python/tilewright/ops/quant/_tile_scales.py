@@ -6,8 +6,10 @@ from typing import Any
 import torch
 
 import tilewright.language as T
+from tilewright.ops._tiling import store_turned
 from tilewright.ops.quant._scaling import EXPONENTS_PER_WORD, PACKED, Scaling
 
+SQUARED_SHAPE, SQUARE_SIDE = (128, 64), 8  # The usual tile of a transposed cast, and each thread's part of it.
 _MANTISSA_BITS = 23
 _BIAS = 127
 
@@ -93,8 +95,11 @@ def store_scales(scales: Any, out: Any, scaling: Scaling, top: Any, left: Any, b
 
 @T.macro
 def store_tile(tile: Any, out: Any, top: Any, left: Any, batch: tuple[Any, ...], is_transposed: bool) -> None:
-    for i, j in T.Parallel(*tile.shape):
-        out[(*batch, left + j, top + i) if is_transposed else (*batch, top + i, left + j)] = tile[i, j]
+    if is_transposed and tuple(tile.shape) == SQUARED_SHAPE:
+        store_turned(tile, SQUARE_SIDE, out, (*batch, left, top))
+    else:
+        for i, j in T.Parallel(*tile.shape):
+            out[(*batch, left + j, top + i) if is_transposed else (*batch, top + i, left + j)] = tile[i, j]
 
 
 @T.macro
