@@ -2,6 +2,7 @@
 
 #include "arith/reasoner.h"
 #include "ir/ops.h"
+#include "ir/queries.h"
 
 namespace tilewright::arith {
 
@@ -25,7 +26,7 @@ namespace {
 bool ends_in_jump(const ir::Block& block) {
   if (block.empty()) return false;
   const ir::Op& last = block.back();
-  return last.is(ir::ops::exit_thread) || last.is(ir::ops::break_loop) || last.is(ir::ops::continue_loop);
+  return ir::is_jump(last);
 }
 
 }  // namespace

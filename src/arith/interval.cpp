@@ -1,15 +1,12 @@
 #include "arith/interval.h"
 
+#include "support/saturating.h"
+
 namespace tilewright::arith {
 namespace {
 
-int64_t saturating_add(int64_t left, int64_t right) {
-  int64_t sum = 0;
-  if (!__builtin_add_overflow(left, right, &sum)) return sum;
-  return left < 0 ? no_minimum : no_maximum;
-}
-
-int64_t saturating_multiply(int64_t left, int64_t right) {
+// A missing bound stays missing, whatever it is multiplied by but zero.
+int64_t multiply_bounds(int64_t left, int64_t right) {
   if (left == 0 || right == 0) return 0;
   int64_t product = 0;
   const bool is_finite = is_bounded({left, left}) && is_bounded({right, right});
@@ -25,9 +22,8 @@ Interval operator+(Interval left, Interval right) {
 }
 
 Interval operator*(Interval left, Interval right) {
-  const auto [low, high] =
-      std::minmax({saturating_multiply(left.min, right.min), saturating_multiply(left.min, right.max),
-                   saturating_multiply(left.max, right.min), saturating_multiply(left.max, right.max)});
+  const auto [low, high] = std::minmax({multiply_bounds(left.min, right.min), multiply_bounds(left.min, right.max),
+                                        multiply_bounds(left.max, right.min), multiply_bounds(left.max, right.max)});
   // A bound that saturated toward the other end is only known to be at least as far out as a finite one.
   return {std::min(low, no_maximum - 1), std::max(high, no_minimum + 2)};
 }

@@ -52,7 +52,8 @@ void Reasoner::learn_value(const Expr& variable, const Expr& value) {
   const bool is_cheap = cost(definition) <= costliest_definition &&
                         !ir::any_node(definition, [](const Expr& node) { return takes_proofs(node); });
   if (is_cheap) fact.definition = definition;
-  if (Expr full = expand(definition, &Fact::expansion); cost(full) <= costliest_expansion) fact.expansion = full;
+  if (Expr full = expand(definition, &Fact::expansion); cost(full) <= costliest_expansion)
+    fact.expansion = std::move(full);
   Interval& range = fact.summary.range;
   range = intersect(range, summarize(definition).range);
   if (range.min < 0 && is_at_least(definition, 0)) range = intersect(range, {0});

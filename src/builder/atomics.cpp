@@ -7,6 +7,7 @@
 #include "builder/memory.h"
 #include "builder/scalars.h"
 #include "builder/tiles.h"
+#include "ir/queries.h"
 
 namespace tilewright::builder {
 namespace {
@@ -42,7 +43,7 @@ void atomic_update(Builder& builder, const Region& destination, const Expr& valu
   if (destination.is_point()) return builder.emit(update(builder, destination, value, combiner, order));
   const Region box = builder.snapshot(destination);
   const Expr fixed = builder.snapshot(value);
-  in_parallel(builder, long_extents(box), {}, [&](const Exprs& offsets) {
+  in_parallel(builder, ir::long_extents(box), {}, [&](const Exprs& offsets) {
     builder.emit(update(builder, offset_into(box, offsets), fixed, combiner, order));
   });
 }

@@ -4,6 +4,7 @@
 
 #include "builder/floats.h"
 #include "builder/limits.h"
+#include "ir/queries.h"
 
 namespace tilewright::builder {
 namespace {
@@ -13,8 +14,6 @@ Op plain_scope() {
   op.blocks.resize(1);
   return op;
 }
-
-bool is_jump(const Op& op) { return op.is(ops::break_loop) || op.is(ops::continue_loop) || op.is(ops::exit_thread); }
 
 }  // namespace
 
@@ -187,7 +186,7 @@ void Builder::append(Op op) {
   }
   Scope& scope = scopes_.back();
   ir::Block& block = scope.op.blocks[scope.block];
-  if (block.empty() || !is_jump(block.back())) block.push_back(std::move(op));
+  if (block.empty() || !ir::is_jump(block.back())) block.push_back(std::move(op));
 }
 
 Expr Builder::defer(Type type, Recipe recipe) {

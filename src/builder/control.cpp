@@ -5,6 +5,7 @@
 #include "builder/limits.h"
 #include "builder/parallel_loops.h"
 #include "builder/scalars.h"
+#include "ir/queries.h"
 
 namespace tilewright::builder {
 namespace {
@@ -52,7 +53,7 @@ void jump(Builder& builder, const ir::OpInfo& kind) {
     if (op->is(ops::parallel) && &kind == &ops::break_loop) {
       throw builder.error("`break` cannot leave T.Parallel, whose iterations have no order").hint("use T.serial");
     }
-    if (op->is(ops::loop) || op->is(ops::while_loop) || op->is(ops::parallel)) return builder.emit(Op(kind));
+    if (ir::is_serial_loop(*op) || op->is(ops::parallel)) return builder.emit(Op(kind));
   }
   throw builder.error("`{}` is outside any run-time loop", kind.name);
 }

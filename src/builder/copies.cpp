@@ -8,6 +8,7 @@
 #include "builder/memory.h"
 #include "builder/reducers.h"
 #include "builder/scalars.h"
+#include "ir/queries.h"
 
 namespace tilewright::builder {
 namespace {
@@ -36,8 +37,8 @@ void widen_corner(Region& corner, const Region& other) {
   corner = as_box(std::move(corner));
   Region widened = corner;
   widen_like(widened, other.extents);
-  const Exprs wanted = long_extents(other);
-  if (long_extents(widened).size() == wanted.size()) {
+  const Exprs wanted = ir::long_extents(other);
+  if (ir::long_extents(widened).size() == wanted.size()) {
     corner = std::move(widened);
   } else {
     widen_like(corner, wanted);
@@ -91,13 +92,13 @@ Region pointee(const Builder& builder, const Expr& pointer, Space space, std::st
 RegionPair pair_regions(const Builder& builder, Region source, Region destination) {
   if (source.is_point()) widen_corner(source, destination);
   if (destination.is_point()) widen_corner(destination, source);
-  if (long_extents(source).size() != long_extents(destination).size()) {
+  if (ir::long_extents(source).size() != ir::long_extents(destination).size()) {
     const Exprs source_extents = source.extents;
     widen_like(source, destination.extents);
     widen_like(destination, source_extents);
   }
-  const Exprs read = long_extents(source);
-  const Exprs written = long_extents(destination);
+  const Exprs read = ir::long_extents(source);
+  const Exprs written = ir::long_extents(destination);
   if (read.size() != written.size()) {
     throw mismatch(builder, source, destination).note("axes of extent 1 are left out, and the others pair up in order");
   }
@@ -115,7 +116,7 @@ RegionPair pair_regions(const Builder& builder, Region source, Region destinatio
 }
 
 void require_same_shape(const Builder& builder, const Buffer& source, const Buffer& destination) {
-  if (provably_equal(builder, long_extents(ir::whole(source)), long_extents(ir::whole(destination)))) return;
+  if (provably_equal(builder, ir::long_extents(ir::whole(source)), ir::long_extents(ir::whole(destination)))) return;
   throw builder
       .error("`{}` has shape ({}), but `{}` has shape ({})", source->name, join(source->shape), destination->name,
              join(destination->shape))
@@ -137,7 +138,7 @@ void for_each_pair(Builder& builder, const RegionPair& pair, const std::optional
     const Expr value = choose(builder, exists(from), load(builder, from), convert(builder, from.buffer->element, 0));
     when(builder, exists(to), [&] { body(to, value); });
   };
-  const Exprs extents = long_extents(source);
+  const Exprs extents = ir::long_extents(source);
   if (is_local(source) || is_local(destination)) return for_each_index(builder, extents, "unrolled", visit);
   in_parallel(builder, extents, layout ? std::optional(without_unit_axes(builder, *layout, extents.size())) : layout,
               visit);
@@ -245,8 +246,8 @@ void fill(Builder& builder, const Region& destination, const Expr& value) {
   const Expr converted = builder.snapshot(convert(builder, box.buffer->element, value));
   const auto store_one = [&](const Exprs& offsets) { store(builder, offset_into(box, offsets), converted); };
   if (is_local(box) && builder.is_inside(ops::parallel))
-    return for_each_index(builder, long_extents(box), "unrolled", store_one);
-  if (has_layout(builder, box)) return in_parallel(builder, long_extents(box), {}, store_one);
+    return for_each_index(builder, ir::long_extents(box), "unrolled", store_one);
+  if (has_layout(builder, box)) return in_parallel(builder, ir::long_extents(box), {}, store_one);
   builder.emit(Op(ops::fill, {box}, {converted}));
 }
 
@@ -261,7 +262,7 @@ void transpose(Builder& builder, const Region& source, const Region& destination
   Region swapped = from;
   std::swap(swapped.extents[rank - 2], swapped.extents[rank - 1]);
   std::swap(swapped.starts[rank - 2], swapped.starts[rank - 1]);
-  if (!provably_equal(builder, long_extents(swapped), long_extents(to))) {
+  if (!provably_equal(builder, ir::long_extents(swapped), ir::long_extents(to))) {
     throw builder.error("the transpose of shape ({}) has shape ({}), but `{}` is given shape ({})", join(from.extents),
                         join(swapped.extents), to.buffer->name, join(to.extents));
   }
@@ -270,8 +271,8 @@ void transpose(Builder& builder, const Region& source, const Region& destination
     std::swap(point.starts[rank - 2], point.starts[rank - 1]);
     store(builder, offset_into(to, offsets), load(builder, point));
   };
-  if (is_local(from) || is_local(to)) return for_each_index(builder, long_extents(to), "unrolled", move_one);
-  in_parallel(builder, long_extents(to), {}, move_one);
+  if (is_local(from) || is_local(to)) return for_each_index(builder, ir::long_extents(to), "unrolled", move_one);
+  in_parallel(builder, ir::long_extents(to), {}, move_one);
 }
 
 void image_to_columns(Builder& builder, const Region& image, const Region& tile, const Expr& row_step,

@@ -6,13 +6,10 @@
 #include "builder/floats.h"
 #include "builder/scalars.h"
 #include "ir/math_functions.h"
+#include "support/text.h"
 
 namespace tilewright::builder {
 namespace {
-
-bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names) {
-  return std::ranges::find(names, name) != names.end();
-}
 
 bool is_test(std::string_view name) { return is_one_of(name, {"isnan", "isinf", "isfinite"}); }
 

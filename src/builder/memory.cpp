@@ -6,6 +6,7 @@
 #include "builder/limits.h"
 #include "builder/reducers.h"
 #include "builder/scalars.h"
+#include "ir/queries.h"
 
 namespace tilewright::builder {
 namespace {
@@ -76,7 +77,7 @@ Expr index_into(const Builder& builder, const Expr& index, const Expr& extent) {
 
 int vector_length(const Builder& builder, const Region& region) {
   constexpr int64_t longest = 64;
-  const Exprs extents = long_extents(region);
+  const Exprs extents = ir::long_extents(region);
   if (extents.empty()) return 1;
   const int64_t length = ir::as_integer(region.extents.back()).value_or(0);
   if (extents.size() > 1 || length < 2 || length > longest || region.buffer->element.lanes != 1) {
@@ -306,12 +307,6 @@ Expr element_total(const Exprs& extents) {
 Region as_box(Region region) {
   if (region.is_point()) region.extents.assign(region.starts.size(), 1);
   return region;
-}
-
-Exprs long_extents(const Region& region) {
-  Exprs extents = region.extents;
-  std::erase_if(extents, [](const Expr& extent) { return ir::is_constant(extent, 1); });
-  return extents;
 }
 
 Region offset_into(const Region& region, const Exprs& offsets) {

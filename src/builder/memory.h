@@ -38,7 +38,6 @@ void store_words(Builder& builder, const Region& region, int bits, const Expr& v
 // For the operations on tiles.
 Expr element_total(const Exprs& extents);                        // An int64.
 Region as_box(Region region);                                    // A point gets extents of 1.
-Exprs long_extents(const Region& region);                        // Those that are not constant 1.
 Region offset_into(const Region& region, const Exprs& offsets);  // The point; one offset for each long extent.
 Expr is_inside_buffer(const Builder& builder, const Region& point);
 Region next_element(Region point, int64_t distance);

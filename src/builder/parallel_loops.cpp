@@ -4,14 +4,15 @@
 #include <iterator>
 #include <utility>
 
+#include "ir/queries.h"
+
 namespace tilewright::builder {
 namespace {
 
 // Whether a `continue` in `block` belongs to the loop whose body it is.
 bool continues(const ir::Block& block) {
   return std::ranges::any_of(block, [](const Op& op) {
-    const bool is_loop = op.is(ops::loop) || op.is(ops::while_loop);
-    return op.is(ops::continue_loop) || (!is_loop && std::ranges::any_of(op.blocks, continues));
+    return op.is(ops::continue_loop) || (!ir::is_serial_loop(op) && std::ranges::any_of(op.blocks, continues));
   });
 }
 

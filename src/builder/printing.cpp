@@ -5,6 +5,7 @@
 #include "builder/memory.h"
 #include "builder/program.h"
 #include "builder/scalars.h"
+#include "ir/queries.h"
 
 namespace tilewright::builder {
 namespace {
@@ -54,7 +55,7 @@ void print_region(Builder& builder, const std::string& message, const Region& re
   const Expr prints =
       is_shared ? apply_binary(builder, ExprKind::equal, linear_thread_index(builder), thread) : ir::boolean(true);
   const std::string title = message.empty() ? format("buffer<{}, {}>", buffer->name, buffer->element) : message;
-  const Exprs extents = long_extents(box);
+  const Exprs extents = ir::long_extents(box);
   when(builder, prints, [&] {
     for_each_index(builder, extents, "serial", [&](const Exprs& offsets) {
       Expr index = 0;

@@ -51,9 +51,10 @@ std::array<int64_t, 3> constant_extents(const Builder& builder, const Exprs& ext
   int64_t total = 1;
   for (size_t axis = 0; axis < extents.size(); ++axis) {
     values[axis] = constant_number(builder, extents[axis], what);
-    if (values[axis] < 1 || values[axis] > limit || (total *= values[axis]) > limit) {
+    if (values[axis] < 1 || values[axis] > limit / total) {
       throw builder.error("{} must be positive and at most {}, but it is {}", what, limit, join(extents, " x "));
     }
+    total *= values[axis];
   }
   return values;
 }

@@ -5,6 +5,7 @@
 #include "builder/memory.h"
 #include "builder/scalars.h"
 #include "builder/tiles.h"
+#include "ir/queries.h"
 
 namespace tilewright::builder {
 namespace {
@@ -35,8 +36,7 @@ Op reducer_op(const ir::OpInfo& kind, const Reducer& reducer, std::vector<Region
 }
 
 size_t loop_depth(const Builder& builder) {
-  return std::ranges::count_if(builder.enclosing(),
-                               [](const Op* op) { return op->is(ops::loop) || op->is(ops::while_loop); });
+  return std::ranges::count_if(builder.enclosing(), [](const Op* op) { return ir::is_serial_loop(*op); });
 }
 
 void start(Builder& builder, const Buffer& buffer, const std::optional<Expr>& initial, bool is_legacy) {

@@ -10,7 +10,8 @@ namespace tilewright::builder {
 namespace {
 
 bool spend_nodes(const Expr& value, int64_t& budget) {
-  return --budget >= 0 &&
+  --budget;
+  return budget >= 0 &&
          std::ranges::all_of(value->operands, [&](const Expr& operand) { return spend_nodes(operand, budget); });
 }
 

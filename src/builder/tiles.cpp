@@ -7,6 +7,7 @@
 #include "builder/memory.h"
 #include "builder/reducers.h"
 #include "builder/scalars.h"
+#include "ir/queries.h"
 
 namespace tilewright::builder {
 namespace {
@@ -176,7 +177,7 @@ void reduce(Builder& builder, const Region& source, const Region& destination, c
   const size_t reduced = checked_axis(builder, from, axis);
   Region expected = from;
   expected.extents[reduced] = 1;
-  if (!provably_equal(builder, long_extents(expected), long_extents(to))) {
+  if (!provably_equal(builder, ir::long_extents(expected), ir::long_extents(to))) {
     throw builder.error("reducing axis {} of shape ({}) gives shape ({}), but `{}` has shape ({})", reduced,
                         join(from.extents), join(expected.extents), to.buffer->name, join(to.extents));
   }
@@ -207,7 +208,7 @@ Expr test_elements(Builder& builder, const Region& region, bool needs_all) {
     const Region outcome =
         ir::point(allocate_named(inner, needs_all ? "all" : "any", Space::local, Scalar::boolean, {1}), {0});
     store(inner, outcome, ir::boolean(needs_all));
-    for_each_index(inner, long_extents(fixed), "serial", [&](const Exprs& offsets) {
+    for_each_index(inner, ir::long_extents(fixed), "serial", [&](const Exprs& offsets) {
       const ExprKind join = needs_all ? ExprKind::logical_and : ExprKind::logical_or;
       store(inner, outcome, apply_binary(inner, join, load(inner, outcome), load(inner, offset_into(fixed, offsets))));
     });

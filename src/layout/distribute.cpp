@@ -64,7 +64,7 @@ Shares share_threads(const std::vector<Gap>& gaps, size_t index, int64_t threads
     if (!best || shares.cost <= best->cost) best = shares;
     if (share >= extent) break;
   }
-  return *best;
+  return best.value();
 }
 
 // The digits that stand in for one replica digit. What they cover is taken out of `gaps`.
@@ -126,7 +126,8 @@ std::optional<FragmentLayout> complete(FragmentLayout partial, const Preference&
 }
 
 FragmentLayout distribute(const std::vector<int64_t>& shape, const Team& team, const Preference& preference) {
-  return *complete({.shape = shape, .threads = {{.extent = team.count}}, .first_thread = team.first}, preference);
+  return complete({.shape = shape, .threads = {{.extent = team.count}}, .first_thread = team.first}, preference)
+      .value();
 }
 
 }  // namespace tilewright::layout

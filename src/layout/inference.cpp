@@ -80,7 +80,7 @@ class Inference {
     for (size_t index = 0; index < loops_.size(); ++index) {
       if (loops_[index].layout) continue;
       if (!ranks_[index]) ranks_[index] = rank_of(loops_[index]);
-      if (!best || *ranks_[index] > *ranks_[*best]) best = index;
+      if (!best || ranks_[index] > ranks_[*best]) best = index;
     }
     return best ? &loops_[*best] : nullptr;
   }
@@ -165,8 +165,8 @@ class Inference {
 
   // Whether a loop that has no layout yet would choose better for this fragment.
   bool should_wait(const Loop& loop, const FragmentUse& use) const {
-    const bool is_wasteful =
-        loop.layout->is_fully_replicated() && use.use == Use::read && ir::element_count(use.fragment) > small_fragment;
+    const bool is_wasteful = loop.layout.value().is_fully_replicated() && use.use == Use::read &&
+                             ir::element_count(use.fragment) > small_fragment;
     return std::ranges::any_of(users_.at(use.fragment), [&](size_t index) {
       return !loops_[index].layout && std::ranges::any_of(loops_[index].uses, [&](const FragmentUse& other) {
         if (other.fragment != use.fragment || use.use == Use::accumulate) return false;
@@ -177,15 +177,16 @@ class Inference {
 
   std::optional<FragmentLayout> layout_for(const Loop& loop, const FragmentUse& use) const {
     const std::vector<int64_t> shape = ir::constant_shape(use.fragment);
-    const Team team = loop.layout->team();
+    const FragmentLayout& iterations = loop.layout.value();
+    const Team team = iterations.team();
     if (!homes_.at(use.fragment).contains(team)) return std::nullopt;
-    auto layout = use.has_constant_offsets ? push_forward(*loop.layout, use.map, shape) : std::nullopt;
+    auto layout = use.has_constant_offsets ? push_forward(iterations, use.map, shape) : std::nullopt;
     if (!layout && use.use == Use::accumulate) layout = fully_replicated(shape, team);
-    if (!layout || !is_local(loop, *loop.layout, use, *layout)) return std::nullopt;
+    if (!layout || !is_local(loop, iterations, use, *layout)) return std::nullopt;
 
     const int64_t registers = layout->register_count();
     const int64_t fair_share =
-        std::max(ceil_divide(ir::element_count(use.fragment), team.count), loop.layout->register_count());
+        std::max(ceil_divide(ir::element_count(use.fragment), team.count), iterations.register_count());
     if (registers * use.fragment->element.bits() > register_bits_budget && registers > 2 * fair_share)
       return std::nullopt;
     return layout;

@@ -20,6 +20,7 @@
 
 #include "ir/make.h"
 #include "ir/ops.h"
+#include "ir/queries.h"
 #include "ir/traverse.h"
 #include "passes/passes.h"
 #include "passes/predicate_branches.h"
@@ -307,7 +308,7 @@ class TeamPlanner {
       if (can_predicate(op)) place.obstacle = &op;
     }
     Summary summary = walk(op.body(), place, {});
-    if (op.is(ops::loop) || op.is(ops::while_loop)) return summary_of_loop(op, place, std::move(summary));
+    if (ir::is_serial_loop(op)) return summary_of_loop(op, place, std::move(summary));
     if (!op.is(ops::branch)) return summary;
     summary.join(walk(op.blocks[1], place, {}));
     // One thread arrives for many, and a first trip has nothing to release.

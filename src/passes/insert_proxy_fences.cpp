@@ -15,6 +15,7 @@
 #include <set>
 
 #include "ir/ops.h"
+#include "ir/queries.h"
 #include "ir/traverse.h"
 #include "passes/shared_conflicts.h"
 
@@ -34,7 +35,7 @@ bool is_by_proxy(const SharedAccess& access) {
 // For a `second` that comes earlier in the text.
 bool may_precede(const SharedAccess& first, const SharedAccess& second) {
   const auto is_common_loop = [&](const Op* op) {
-    return (op->is(ops::loop) || op->is(ops::while_loop)) && std::ranges::count(second.ancestors, op) != 0;
+    return ir::is_serial_loop(*op) && std::ranges::count(second.ancestors, op) != 0;
   };
   // Buffers of teams that run side by side overlap only once the other team has finished with one.
   return std::ranges::any_of(first.ancestors, is_common_loop) ||
@@ -85,7 +86,7 @@ OpSet find_unfenced_reads(const std::vector<SharedAccess>& accesses) {
 // Whether the statement may let another thread or the proxy go on, or leaves the block.
 bool needs_fence_first(const Op& op) {
   return op.info->is_async_proxy || op.info->scope == ir::Scope::team || op.is(ops::sync_warp) ||
-         op.is(ops::barrier_arrive) || op.is(ops::break_loop) || op.is(ops::continue_loop) || op.is(ops::exit_thread);
+         op.is(ops::barrier_arrive) || ir::is_jump(op);
 }
 
 // Products only read shared memory.

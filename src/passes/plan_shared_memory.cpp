@@ -15,6 +15,7 @@
 #include <limits>
 
 #include "ir/ops.h"
+#include "ir/queries.h"
 #include "ir/traverse.h"
 #include "passes/passes.h"
 #include "passes/shared_accesses.h"
@@ -111,7 +112,7 @@ class LifeFinder {
     ThreadRange team = threads_of(kernel_);
     for (const Op* outer : access.ancestors) {
       const Life whole = positions_.at(outer);
-      if ((outer->is(ops::loop) || outer->is(ops::while_loop)) && !whole.contains(uses)) return whole;
+      if (ir::is_serial_loop(*outer) && !whole.contains(uses)) return whole;
       if (outer->is(ops::team)) {
         team = threads_of(*outer);
         continue;

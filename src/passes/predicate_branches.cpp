@@ -4,6 +4,7 @@
 
 #include "ir/make.h"
 #include "ir/ops.h"
+#include "ir/queries.h"
 #include "ir/traverse.h"
 #include "passes/shared_accesses.h"
 
@@ -86,7 +87,7 @@ bool can_predicate(const Op& branch) {
 
 bool can_predicate_within(const Op& op, const Uniformity& view) {
   if (op.is(ops::branch)) return true;
-  const auto is_jump = [](const Op& inner) { return inner.is(ops::break_loop) || inner.is(ops::continue_loop); };
+  const auto is_jump = [](const Op& inner) { return ir::is_loop_jump(inner); };
   return op.is(ops::loop) && op.attributes.text("kind") != "vectorized" && !op.operands[0]->reads_memory &&
          view.is_uniform(op.operands[0]) && !ir::any_op(op.body(), is_jump);
 }

@@ -11,6 +11,7 @@
 
 #include "ir/make.h"
 #include "ir/ops.h"
+#include "ir/queries.h"
 #include "ir/traverse.h"
 #include "ir/verify.h"
 #include "passes/effects.h"
@@ -37,8 +38,7 @@ bool holds_team_work(const Block& block) { return ir::any_op(block, &ir::is_team
 bool may_need_barriers(const Block& block) {
   std::map<ir::Buffer, int, ir::BufferOrder> counts;
   for (const Op& op : block) {
-    const int weight =
-        ir::any_op_within(op, [](const Op& inner) { return inner.is(ops::loop) || inner.is(ops::while_loop); }) ? 2 : 1;
+    const int weight = ir::any_op_within(op, [](const Op& inner) { return ir::is_serial_loop(inner); }) ? 2 : 1;
     ir::for_each_access(op, [&](const ir::Region& region, ir::Access access, const Op&) {
       if (region.buffer->space == ir::Space::shared && access != ir::Access::none)
         counts[ir::storage_of(region.buffer)] += weight;
@@ -109,7 +109,7 @@ class Resolver {
       op.body() = resolve(std::move(op.body()), threads_of(op));
       return resolved.push_back(std::move(op));
     }
-    if (op.is(ops::loop) || op.is(ops::while_loop)) {
+    if (ir::is_serial_loop(op)) {
       for (size_t index = op.body().size(); index-- > 0;) absorb_rest(op.body(), index, view, ops::continue_loop);
     }
     const Variance control = view.of_control(op);
@@ -132,7 +132,7 @@ class Resolver {
 
   void split_by_thread(Op op, const Uniformity& view, Block& resolved) {
     const Expr condition = op.operands[0];
-    const std::array threads{*view.threads_where(condition, true), *view.threads_where(condition, false)};
+    const std::array threads{view.threads_where(condition, true).value(), view.threads_where(condition, false).value()};
     std::array<bool, 2> is_team{};
     for (size_t arm = 0; arm < 2; ++arm) {
       if (threads[1 - arm].count == 0) return ir::append(resolved, resolve(std::move(op.blocks[arm]), view.team()));
@@ -265,8 +265,7 @@ class ExitChecker {
         exits_.push_back({&op, team, is_divergent});
       const size_t exits_before = exits_.size();
       check_blocks(op, team, is_divergent);
-      if ((op.is(ops::loop) || op.is(ops::while_loop)) && exits_.size() > exits_before)
-        check_blocks(op, team, is_divergent);
+      if (ir::is_serial_loop(op) && exits_.size() > exits_before) check_blocks(op, team, is_divergent);
     }
   }
 

@@ -4,6 +4,7 @@
 
 #include "ir/make.h"
 #include "ir/ops.h"
+#include "ir/queries.h"
 #include "ir/traverse.h"
 #include "ir/verify.h"
 #include "passes/effects.h"
@@ -72,7 +73,7 @@ class WaitLister {
       const InFlight before = op.blocks.empty() ? InFlight() : in_flight_;
       for (ir::Block& inner : op.blocks) {
         visit(inner);
-        if (op.is(ops::loop) || op.is(ops::while_loop)) {
+        if (ir::is_serial_loop(op)) {
           if (in_flight_ != before) visit(inner);
         }
         // The block may not run, or not on the thread that started the access.

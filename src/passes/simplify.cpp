@@ -14,6 +14,7 @@
 #include "arith/facts.h"
 #include "ir/make.h"
 #include "ir/ops.h"
+#include "ir/queries.h"
 #include "ir/traverse.h"
 #include "passes/effects.h"
 #include "passes/passes.h"
@@ -30,8 +31,8 @@ namespace ops = ir::ops;
 // Whether a `break` or a `continue` in the block belongs to the loop around it.
 bool has_loop_jump(const Block& block) {
   return std::ranges::any_of(block, [](const Op& op) {
-    if (op.is(ops::loop) || op.is(ops::while_loop)) return false;
-    return op.is(ops::break_loop) || op.is(ops::continue_loop) || std::ranges::any_of(op.blocks, has_loop_jump);
+    if (ir::is_serial_loop(op)) return false;
+    return ir::is_loop_jump(op) || std::ranges::any_of(op.blocks, has_loop_jump);
   });
 }
 

@@ -5,6 +5,7 @@
 #include "arith/linear.h"
 #include "ir/make.h"
 #include "ir/ops.h"
+#include "ir/queries.h"
 #include "ir/traverse.h"
 #include "ir/verify.h"
 
@@ -15,8 +16,6 @@ using ir::Expr;
 using ir::ExprKind;
 using ir::Op;
 namespace ops = ir::ops;
-
-bool is_loop(const Op& op) { return op.is(ops::loop) || op.is(ops::while_loop); }
 
 // Data that varies with the thread may still turn out the same everywhere.
 Variance through_data(Variance variance) { return std::min(variance, Variance::unknown); }
@@ -142,11 +141,11 @@ Variance Uniformity::of(const ir::Buffer& buffer) const {
 Variance Uniformity::of_jumps(const ir::Block& block, Variance control) const {
   Variance variance = Variance::uniform;
   for (const Op& op : block) {
-    if (op.is(ops::break_loop) || op.is(ops::continue_loop)) variance = std::max(variance, control);
-    if (is_loop(op) || op.is(ops::parallel) || (op.is(ops::team) && !threads_of(op).overlaps(team_))) continue;
+    if (ir::is_loop_jump(op)) variance = std::max(variance, control);
+    if (ir::is_serial_loop(op) || op.is(ops::parallel) || (op.is(ops::team) && !threads_of(op).overlaps(team_)))
+      continue;
     for (const ir::Block& inner : op.blocks) {
-      if (!ir::any_op(inner, [](const Op& each) { return each.is(ops::break_loop) || each.is(ops::continue_loop); }))
-        continue;
+      if (!ir::any_op(inner, [](const Op& each) { return ir::is_loop_jump(each); })) continue;
       // Teams that each leave a loop by their own jump may well leave it together.
       const Variance decision = op.is(ops::team) ? through_data(of_control(op)) : of_control(op);
       variance = std::max(variance, of_jumps(inner, std::max(control, decision)));
@@ -159,7 +158,7 @@ Variance Uniformity::of_control(const Op& op) const {
   if (op.is(ops::team)) return threads_of(op).contains(team_) ? Variance::uniform : Variance::thread;
   if (op.is(ops::parallel)) return team_.count == 1 ? Variance::uniform : Variance::thread;
   if (op.is(ops::branch)) return of(op.operands[0]);
-  if (is_loop(op)) return std::max(of(op.operands[0]), of_jumps(op.body(), Variance::uniform));
+  if (ir::is_serial_loop(op)) return std::max(of(op.operands[0]), of_jumps(op.body(), Variance::uniform));
   return Variance::uniform;
 }
 

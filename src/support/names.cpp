@@ -42,7 +42,7 @@ std::string sanitize(std::string_view wanted) {
 }  // namespace
 
 std::string Names::claim(std::string_view wanted) {
-  const std::string stem = sanitize(wanted);
+  std::string stem = sanitize(wanted);
   if (keywords.find(" " + stem + " ") == std::string_view::npos && taken_.insert(stem).second) return stem;
   // Doubling, then bisecting, finds a free suffix quickly even when thousands of values share a name.
   const auto numbered = [&](size_t number) { return format("{}_{}", stem, number); };

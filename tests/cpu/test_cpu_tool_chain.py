@@ -114,6 +114,37 @@ def test_source_suits_other_processors(flags, instruction):
     assert re.search(instruction, assembly.stdout)
 
 
+ARM_CALLER = """
+#include <stdio.h>
+#include "layer.h"
+static short a[88 * 40], b[70 * 40], c[88 * 70];
+int main(void) {
+  if (!fread(a, sizeof a, 1, stdin) || !fread(b, sizeof b, 1, stdin) || layer_launch(a, b, c, 2)) return 1;
+  return !fwrite(c, sizeof c, 1, stdout);
+}
+"""
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the other tests run this code natively")
+def test_neon_code_under_an_emulator(monkeypatch, tmp_path):
+    compiler, emulator = installed("aarch64-linux-gnu-gcc"), installed("qemu-aarch64")
+    wrapper = tmp_path / "compiler"
+    without_x86_flags = 'for each; do shift; case "$each" in -m*) ;; *) set -- "$@" "$each" ;; esac; done'
+    wrapper.write_text(f'#!/bin/sh\n{without_x86_flags}\nexec {compiler} "$@"\n')
+    wrapper.chmod(0o700)
+    monkeypatch.setenv("CC", str(wrapper))
+    layer().export_library(tmp_path / "liblayer.so")
+    (tmp_path / "caller.c").write_text(ARM_CALLER)
+    subprocess.run([compiler, "caller.c", "-L.", "-llayer", "-Wl,-rpath,$ORIGIN"], cwd=tmp_path, check=True)
+
+    def on_arm(a, b):
+        command = [emulator, "-L", "/usr/aarch64-linux-gnu", tmp_path / "a.out"]
+        output = subprocess.check_output(command, input=a.tobytes() + b.tobytes())
+        return np.frombuffer(output, np.float16).reshape(88, 70)
+
+    check(on_arm)
+
+
 def test_names_and_messages_stay_text():
     @T.prim_func
     def main(restrict: T.Tensor((8,), T.int32), tw_print: T.Tensor((8,), T.int32), größe: T.int32):

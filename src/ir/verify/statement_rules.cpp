@@ -2,15 +2,13 @@
 
 #include "ir/combiner.h"
 #include "ir/ops.h"
+#include "ir/queries.h"
 #include "ir/verify.h"
 #include "ir/verify/rules.h"
+#include "support/text.h"
 
 namespace tilewright::ir::rules {
 namespace {
-
-using Words = std::initializer_list<std::string_view>;
-
-bool is_one_of(std::string_view word, Words words) { return std::ranges::count(words, word) != 0; }
 
 bool has_right_kind(const Attributes::Entry& entry) {
   const auto& [name, value] = entry;
@@ -22,11 +20,6 @@ bool has_right_kind(const Attributes::Entry& entry) {
          !is_one_of(name, {"stages", "async", "first", "count", "producer", "ordered", "coalesced_width", "disable_tma",
                            "transpose_a", "transpose_b", "axis", "clear", "reverse", "arrive_only", "bytes", "pending",
                            "source_only", "replicas", "increase"});
-}
-
-std::vector<Expr> without_ones(std::vector<Expr> extents) {
-  std::erase_if(extents, [](const Expr& extent) { return is_constant(extent, 1); });
-  return extents;
 }
 
 // A run-time extent may equal anything.
@@ -64,7 +57,8 @@ class Meaning {
   const std::vector<Expr>& extents(size_t index) const { return op_.regions[index].extents; }
   bool lies_in(size_t index, Space space) const { return buffer(index).space == space; }
 
-  void need_choice(std::string_view attribute, Words choices, std::string_view needed) const {
+  void need_choice(std::string_view attribute, std::initializer_list<std::string_view> choices,
+                   std::string_view needed) const {
     need(is_one_of(op_.attributes.text(attribute), choices), needed);
   }
   void need_combiner() const { need(parse_combiner(op_.attributes.text("combiner")).has_value(), "a combiner"); }
@@ -96,7 +90,7 @@ class Meaning {
   }
   void need_matching_boxes() const {
     need_boxes(2);
-    need(may_be_equal(without_ones(extents(0)), without_ones(extents(1))), "regions of the same extents");
+    need(may_be_equal(long_extents(op_.regions[0]), long_extents(op_.regions[1])), "regions of the same extents");
     need(buffer(0).element.lanes == buffer(1).element.lanes, "elements with the same number of lanes");
   }
   size_t checked_axis() const {
@@ -137,7 +131,8 @@ class Meaning {
       need_combiner_for(buffer(1).element);
       std::vector<Expr> kept = extents(0);
       kept.erase(kept.begin() + static_cast<ptrdiff_t>(checked_axis()));
-      need(may_be_equal(without_ones(kept), without_ones(extents(1))), "a destination with the source's other extents");
+      need(may_be_equal(long_extents({.extents = kept}), long_extents(op_.regions[1])),
+           "a destination with the source's other extents");
     }
     if (op_.is(ops::scan)) {
       need_matching_boxes();

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "ir/ops.h"
+#include "ir/queries.h"
 #include "ir/text/printer.h"
 #include "ir/traverse.h"
 #include "ir/verify/rules.h"
@@ -156,7 +157,7 @@ class Verifier {
     if (const Buffer& base = buffer->base) {
       need(buffers_.contains(base->id), "{} comes before its base {}", name, base->name);
       need(base->space == buffer->space, "{} is not in the memory space of its base {}", name, base->name);
-      need(buffer->space == Space::global || *size * buffer->element.bits() <= byte_count(base) * 8,
+      need(buffer->space == Space::global || size.value() * buffer->element.bits() <= byte_count(base) * 8,
            "{} is larger than its base {}", name, base->name);
     }
     need(buffers_.insert(buffer->id).second, "{} is listed twice", name);
@@ -225,14 +226,13 @@ class Verifier {
   void check_place(const Op& op, const Context& context) const {
     const std::string_view name = op.info->name;
     need(context.depth < max_statement_depth, "statements are nested more than {} deep", max_statement_depth);
-    need(context.is_in_loop || !(op.is(ops::break_loop) || op.is(ops::continue_loop)),
-         "`{}` must be in a `for` or a `while`", name);
+    need(context.is_in_loop || !is_loop_jump(op), "`{}` must be in a `for` or a `while`", name);
     need(!context.is_in_parallel || !(is_team_work(op) || op.is(ops::team)), "`{}` cannot be inside `parallel`", name);
   }
 
   Context inside(const Op& op, Context context) const {
     ++context.depth;
-    if (op.is(ops::loop) || op.is(ops::while_loop)) context.is_in_loop = true;
+    if (is_serial_loop(op)) context.is_in_loop = true;
     if (op.is(ops::parallel)) {
       context.is_in_loop = false;
       context.is_in_parallel = true;

@@ -17,6 +17,7 @@
 
 #include "ir/make.h"
 #include "ir/ops.h"
+#include "ir/queries.h"
 #include "ir/traverse.h"
 #include "passes/rewrite_with_facts.h"
 #include "passes/runs.h"
@@ -208,7 +209,7 @@ class Stager {
       } else {
         for (const Block& inner : op.blocks) collect(inner, op.is(ops::group) ? path : repeated);
         // The next trip's accesses follow all of this one's.
-        if (op.is(ops::loop) || op.is(ops::while_loop)) repeat_accesses_from(first_own);
+        if (ir::is_serial_loop(op)) repeat_accesses_from(first_own);
       }
     }
   }

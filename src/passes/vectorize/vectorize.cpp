@@ -12,6 +12,7 @@
 
 #include "ir/make.h"
 #include "ir/ops.h"
+#include "ir/queries.h"
 #include "ir/traverse.h"
 #include "passes/passes.h"
 #include "passes/rewrite_with_facts.h"
@@ -35,8 +36,8 @@ bool is_plain(const Op& op) {
     takes_address |= ir::any_node(value, [](const Expr& node) { return node.is(ir::ExprKind::address); });
   });
   return !takes_address &&
-         (op.is(ops::let) || op.is(ops::store) || op.is(ops::branch) || op.is(ops::loop) || op.is(ops::while_loop) ||
-          op.is(ops::group) || op.is(ops::assume) || op.is(ops::print) || op.is(ops::shuffle) || op.is(ops::vote));
+         (op.is(ops::let) || op.is(ops::store) || op.is(ops::branch) || ir::is_serial_loop(op) || op.is(ops::group) ||
+          op.is(ops::assume) || op.is(ops::print) || op.is(ops::shuffle) || op.is(ops::vote));
 }
 
 // The number of lanes that fills the widest access of the narrowest type in memory.

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "ir/ops.h"
+#include "ir/queries.h"
 #include "ir/traverse.h"
 #include "passes/foreign_calls.h"
 #include "sim/cuda/models.h"
@@ -89,7 +90,7 @@ class Decoder {
     if (op.is(ops::loop)) return counted_loop(op, statement);
     if (op.is(ops::while_loop)) return while_loop(op, statement);
 
-    if (op.is(ops::break_loop) || op.is(ops::continue_loop)) {
+    if (ir::is_loop_jump(op)) {
       if (loops_.empty()) ir::internal_error("{} is outside any loop", op.info->name);
       (op.is(ops::break_loop) ? loops_.back().breaks : loops_.back().continues).push_back(emit({.run = jump_always}));
     } else if (op.is(ops::exit_thread)) {

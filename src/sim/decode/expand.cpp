@@ -6,6 +6,7 @@
 #include "ir/combiner.h"
 #include "ir/make.h"
 #include "ir/ops.h"
+#include "ir/queries.h"
 #include "ir/traverse.h"
 #include "passes/passes.h"
 #include "sim/decode/tile_loops.h"
@@ -123,7 +124,7 @@ class Expander {
     use_own_copies(alone, {});
     op = std::move(alone[0]);
     const bool touches = touches_block_memory(op);
-    const bool is_loop = op.is(ops::loop) || op.is(ops::while_loop);
+    const bool is_loop = ir::is_serial_loop(op);
     for (size_t index = 0; index < blocks.size(); ++index) {
       Block& inner = op.blocks[index] = expand(std::move(blocks[index]), op.is(ops::team) ? team_of(op) : team);
       if (is_loop && (touches || has_step(inner))) add_step(inner, op.span, false);

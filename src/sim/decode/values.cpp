@@ -4,6 +4,7 @@
 
 #include "ir/make.h"
 #include "ir/ops.h"
+#include "ir/queries.h"
 #include "ir/traverse.h"
 #include "sim/machine/arithmetic.h"
 #include "sim/machine/numbers.h"
@@ -19,8 +20,6 @@ using Preset = Code::Preset;
 
 constexpr int64_t shared_limit = int64_t{1} << 26;
 constexpr int64_t local_limit = int64_t{512} * 1024;  // As on the GPU.
-
-bool is_narrow_float(ir::Type type) { return type.is_float() && type.scalar_bits() < 32; }
 
 // An operand with one lane goes with every lane of the others.
 RegisterId element_of(const Value& value, int lane) { return value.at(value.size() == 1 ? 0 : lane); }
@@ -173,7 +172,7 @@ RegisterId ValueDecoder::cast(Scalar to, Scalar from, RegisterId input) {
 }
 
 RegisterId ValueDecoder::arithmetic(ExprKind kind, ir::Type type, ir::Type source, std::vector<RegisterId> inputs) {
-  if (!is_narrow_float(source)) {
+  if (!ir::is_narrow_float(source)) {
     return emit({.run = arithmetic_handler(kind, source), .type = type.scalar, .source = source.scalar}, inputs);
   }
   for (RegisterId& input : inputs) input = cast(Scalar::float32, source.scalar, input);

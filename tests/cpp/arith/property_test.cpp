@@ -180,7 +180,7 @@ class Scenario {
       if (step.variable.defined())
         text += format("{}: {} = {} ", step.variable, step.variable.type(), point_.at(step.variable));
       if (step.value.defined()) text += format("{} {}", step.kind == Step::index ? "below" : "given", step.value);
-      text += "\n";
+      text += '\n';
     }
     return text;
   }

@@ -106,8 +106,8 @@ std::vector<Access> accesses(const Expr& i, const Expr& j, int64_t rows, int64_t
 }
 
 int64_t value_of(const Expr& value, const std::vector<Expr>& indices, const Element& iteration) {
-  return *arith::evaluate(value,
-                          [&](const Expr& variable) { return iteration[variable.get() == indices[0].get() ? 0 : 1]; });
+  const auto index_of = [&](const Expr& variable) { return iteration[variable.get() == indices[0].get() ? 0 : 1]; };
+  return arith::evaluate(value, index_of).value();
 }
 
 // What lowering relies on: the register that it computes holds the element that the program means.

@@ -7,6 +7,7 @@
 #include "arith/linear.h"
 #include "ir/combiner.h"
 #include "ir/make.h"
+#include "ir/queries.h"
 #include "ir/traverse.h"
 #include "passes/effects.h"
 #include "support/integer.h"
@@ -147,7 +148,7 @@ class KernelEmitter {
     if (op.is(ir::ops::loop) && emit_row_conversion(op, scope)) return;
     if (op.is(ir::ops::loop)) return emit_loop(op, scope);
     if (op.is(ir::ops::while_loop) || op.is(ir::ops::branch)) return emit_conditional(op, scope);
-    if (op.is(ir::ops::break_loop) || op.is(ir::ops::continue_loop)) return line("{};", op.info->name);
+    if (ir::is_loop_jump(op)) return line("{};", op.info->name);
     if (op.is(ir::ops::exit_thread)) return line("return 0;");
     if (op.is(ops::gemm)) return emit_gemm(op, scope);
     if (op.is(ir::ops::atomic) || op.is(ir::ops::atomic_load) || op.is(ir::ops::atomic_store)) {

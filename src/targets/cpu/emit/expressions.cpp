@@ -9,8 +9,10 @@
 
 #include "arith/linear.h"
 #include "ir/make.h"
+#include "ir/queries.h"
 #include "ir/traverse.h"
 #include "support/integer.h"
+#include "support/text.h"
 #include "targets/cpu/emit/legalize.h"
 #include "targets/cpu/emit/library.h"
 
@@ -41,7 +43,7 @@ Code wrapped(Type type, const Code& value) {
 Code float_constant(Type type, double number) {
   if (type == Scalar::float8_e5m2 && std::isinf(number))
     return {number > 0 ? "0x7c" : "0xfc"};  // Converting saturates.
-  if (is_narrow_float(type)) return primary("tw_to_{}({})", type, float_constant(Scalar::float32, number));
+  if (ir::is_narrow_float(type)) return primary("tw_to_{}({})", type, float_constant(Scalar::float32, number));
   const bool is_single = type == Scalar::float32;
   const char* suffix = is_single ? "f" : "";
   if (std::signbit(number)) return {"-" + float_constant(type, -number).text, Code::unary};
@@ -104,10 +106,6 @@ int mantissa_bits(Type type) {
     case Scalar::float4_e2m1fn: return 1;
     default: return 0;
   }
-}
-
-bool is_one_of(std::string_view name, std::initializer_list<std::string_view> names) {
-  return std::ranges::count(names, name) != 0;
 }
 
 }  // namespace
@@ -204,14 +202,14 @@ Code Scope::print_load(const Expr& load) const {
 
 Code Scope::print_cast(Type type, const Expr& value) const {
   const Type from = value.type();
-  if (is_narrow_float(from)) {
+  if (ir::is_narrow_float(from)) {
     if (type != Scalar::float32) return print_cast(type, ir::cast(Scalar::float32, value));
     if (value.is(ExprKind::constant)) return float_constant(type, value->real);
     return primary("tw_from_{}({})", from, print_legal(value));
   }
   const Code code = print_legal(value);
   if (type.is_boolean()) return {code.at_least(Code::sum) + " != 0", Code::comparison};
-  if (is_narrow_float(type)) {
+  if (ir::is_narrow_float(type)) {
     if (from == Scalar::float32 || from.bits() < 32) return primary("tw_to_{}({})", type, code);
     return primary("tw_to_{}(tw_sticky_{}({}))", type, from.bits() == 64 ? from : Scalar::float64, code);
   }
@@ -220,7 +218,7 @@ Code Scope::print_cast(Type type, const Expr& value) const {
 }
 
 Code Scope::print_reinterpret(Type type, const Expr& value) const {
-  const auto is_c_float = [](Type side) { return side.is_float() && !is_narrow_float(side); };
+  const auto is_c_float = [](Type side) { return side.is_float() && !ir::is_narrow_float(side); };
   Code code = print_legal(value);
   if (is_c_float(value.type())) code = primary("tw_bits_of_{}({})", value.type(), code);
   if (is_c_float(type)) return primary("tw_bits_as_{}({})", type, code);
@@ -305,12 +303,12 @@ Code Scope::print_rounded(const Expr& call) const {
   const Code first = print_legal(call.operand(0));
   const Code last = print_legal(call->operands.back());
   if (name == "stochastic_cast") {
-    if (!is_narrow_float(type)) return c_cast(type, first);
+    if (!ir::is_narrow_float(type)) return c_cast(type, first);
     return primary("tw_stochastic_to_{}({}, {}, {})", type, first, last, 23 - mantissa_bits(type));
   }
   if (name == "ieee_rsqrt") return primary("tw_directed_cast_{}(1 / __builtin_sqrtl({}), {})", type, first, last);
   if (name == "ieee_cast") {
-    if (!is_narrow_float(type)) return primary("tw_directed_cast_{}({}, {})", type, first, last);
+    if (!ir::is_narrow_float(type)) return primary("tw_directed_cast_{}({}, {})", type, first, last);
     const bool is_single = call.operand(0).type() == Scalar::float32;
     return primary("tw_directed_to_{}({}, {})", type,
                    is_single ? first : primary("tw_directed_cast_float32({}, {})", first, last), last);

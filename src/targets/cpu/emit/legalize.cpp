@@ -4,6 +4,7 @@
 
 #include "ir/make.h"
 #include "ir/math_functions.h"
+#include "ir/queries.h"
 #include "ir/traverse.h"
 
 namespace tilewright::cpu {
@@ -57,15 +58,15 @@ Expr narrow_next_after(const Expr& from, const Expr& toward, ir::Type type) {
 Expr in_wide_floats(const Expr& node) {
   const bool only_moves = node->operands.empty() || node->buffer || node.is(ExprKind::cast) ||
                           node.is(ExprKind::reinterpret) || node.is(ExprKind::select);
-  if (only_moves || !is_narrow_float(node.operand(0).type())) return node;
+  if (only_moves || !ir::is_narrow_float(node.operand(0).type())) return node;
   // A product of narrow floats is exact in a float64, and there is room for the sum's guard bits.
   const ir::Type wide = node->name == "fma" ? Scalar::float64 : Scalar::float32;
   std::vector<Expr> operands = node->operands;
-  for (Expr& operand : operands) operand = is_narrow_float(operand.type()) ? ir::cast(wide, operand) : operand;
+  for (Expr& operand : operands) operand = ir::is_narrow_float(operand.type()) ? ir::cast(wide, operand) : operand;
   const ir::Type type = node.type();
   if (!node.is(ExprKind::call)) return ir::cast(type, ir::with_operands(node, std::move(operands)));
   if (node->name == "nextafter") return narrow_next_after(operands[0], operands[1], type);
-  if (node->name == "ieee_cast" || !is_narrow_float(type)) return ir::call(node->name, type, std::move(operands));
+  if (node->name == "ieee_cast" || !ir::is_narrow_float(type)) return ir::call(node->name, type, std::move(operands));
   const Expr result = ir::call(node->name, wide, operands);
   const bool is_directed = node->name.starts_with("ieee_") && !ir::is_constant(operands.back(), 0);
   return is_directed ? ir::call("ieee_cast", type, {result, operands.back()}) : ir::cast(type, result);

@@ -42,7 +42,7 @@ Paragraphs read_library() {
 
 std::string instantiate(std::string_view paragraph, ir::Type type) {
   const int bits = type.bits();
-  const ir::Type same_size = *ir::parse_type(format("uint{}", bits));
+  const ir::Type same_size = ir::parse_type(format("uint{}", bits)).value();
   const std::array<std::pair<std::string_view, std::string>, 5> holes{{{"@", to_string(type)},
                                                                        {"$T", std::string(c_type(type.scalar))},
                                                                        {"$U", std::string(c_type(same_size.scalar))},

@@ -17,6 +17,7 @@
 #include "arith/facts.h"
 #include "ir/combiner.h"
 #include "ir/make.h"
+#include "ir/queries.h"
 #include "ir/traverse.h"
 #include "targets/cpu/ops.h"
 #include "targets/cpu/passes/expand_threads.h"
@@ -69,14 +70,12 @@ struct Context {
   arith::Facts facts;
 };
 
-bool is_loop_jump(const ir::Op& op) { return op.is(portable::break_loop) || op.is(portable::continue_loop); }
-
 bool has_exit(const ir::Op& op) {
   return ir::any_op_within(op, [](const ir::Op& inner) { return inner.is(portable::exit_thread); });
 }
 
 bool jumps_to_enclosing_loop(const ir::Op& op) {
-  return is_loop_jump(op) || (!is_loop(op) && std::ranges::any_of(op.blocks, [](const ir::Block& block) {
+  return ir::is_loop_jump(op) || (!is_loop(op) && std::ranges::any_of(op.blocks, [](const ir::Block& block) {
            return std::ranges::any_of(block, jumps_to_enclosing_loop);
          }));
 }
@@ -242,8 +241,9 @@ class ThreadLoops {
   // A thread that jumps out of a thread loop's body clears its masks, and the loop goes on to the next thread.
   static void append_with_masked_jumps(ir::Op op, const Context& context, bool is_in_inner_loop, ir::Block& out) {
     const ir::Op leave(is_in_inner_loop ? portable::break_loop : portable::continue_loop);
-    if (op.is(portable::exit_thread) || (is_loop_jump(op) && !is_in_inner_loop)) {
-      const size_t first = is_loop_jump(op) ? context.loop_mask.value() + (op.is(portable::continue_loop) ? 1 : 0) : 0;
+    if (op.is(portable::exit_thread) || (ir::is_loop_jump(op) && !is_in_inner_loop)) {
+      const size_t first =
+          ir::is_loop_jump(op) ? context.loop_mask.value() + (op.is(portable::continue_loop) ? 1 : 0) : 0;
       for (const ir::Buffer& mask : std::span(context.masks).subspan(first)) {
         out.push_back(write_cell(mask, ir::boolean(false)));
       }

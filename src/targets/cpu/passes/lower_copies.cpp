@@ -10,6 +10,7 @@
 #include "ir/combiner.h"
 #include "ir/make.h"
 #include "ir/ops.h"
+#include "ir/queries.h"
 #include "ir/traverse.h"
 #include "targets/cpu/passes/lowering.h"
 #include "targets/cpu/passes/tiles.h"
@@ -28,7 +29,7 @@ class CopyLowering {
   // `value` gives the destination's element at the loop's indices.
   ir::Block assign(const ir::Op& op, FunctionRef<ir::Expr(const Exprs&)> value) const {
     const ir::Region& destination = op.regions.back();
-    return sweep(op, loop_extents(destination), [&](const Exprs& indices) {
+    return sweep(op, ir::long_extents(destination), [&](const Exprs& indices) {
       const Exprs element = element_of(destination, indices);
       const ir::Expr converted = convert(destination.buffer->element, value(indices));
       return ir::guarded(is_inside(destination, element),

@@ -90,7 +90,7 @@ class Exchange {
 
   ir::Expr match(ir::Expr value, const ir::Expr& mask, bool needs_all) {
     if (value.type().is_float()) {
-      const ir::Type bits = *ir::parse_type(format("uint{}", value.type().scalar_bits()));
+      const ir::Type bits = ir::parse_type(format("uint{}", value.type().scalar_bits())).value();
       value = ir::reinterpret(bits.with_lanes(value.type().lanes), value);
     }
     const ir::Buffer sent = publish(value);

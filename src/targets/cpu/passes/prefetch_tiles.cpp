@@ -10,6 +10,7 @@
 #include <set>
 
 #include "ir/make.h"
+#include "ir/queries.h"
 #include "ir/traverse.h"
 #include "targets/cpu/ops.h"
 #include "targets/cpu/passes/lowering.h"
@@ -32,7 +33,7 @@ bool is_plain_box(const ir::Region& box) {
   if (box.buffer->space != ir::Space::global || box.is_point()) return false;
   const auto is_positive = [](const ir::Expr& extent) { return ir::as_integer(extent) > 0; };
   return std::ranges::all_of(box.extents, is_positive) && ir::is_constant(ir::strides_of(box.buffer).back(), 1) &&
-         box.extents.back()->integer > 1 && loop_extents(box).size() <= 2;
+         box.extents.back()->integer > 1 && ir::long_extents(box).size() <= 2;
 }
 
 void prefetch_in(ir::Op& loop) {

@@ -17,7 +17,7 @@
 namespace tilewright::cpu {
 namespace {
 
-ir::Type unsigned_like(ir::Type type) { return *ir::parse_type(format("uint{}", type.scalar_bits())); }
+ir::Type unsigned_like(ir::Type type) { return ir::parse_type(format("uint{}", type.scalar_bits())).value(); }
 
 bool is_vector(const ir::Expr& node) {
   return node.type().lanes > 1 || (node->buffer && node->buffer->element.lanes > 1);

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "ir/make.h"
+#include "ir/queries.h"
 #include "ir/traverse.h"
 #include "passes/effects.h"
 #include "targets/cpu/ops.h"
@@ -89,12 +90,6 @@ void evaluate_once(ir::Op& op, ir::Block& before) {
       op, [&](const ir::Expr& value) { return value->reads_memory ? define(before, "value", value) : value; });
 }
 
-Exprs loop_extents(const ir::Region& region) {
-  Exprs extents = region.extents;
-  std::erase_if(extents, [](const ir::Expr& extent) { return ir::is_constant(extent, 1); });
-  return extents;
-}
-
 Exprs element_of(const ir::Region& region, const Exprs& indices) {
   Exprs element = region.starts;
   size_t next = 0;
@@ -158,9 +153,7 @@ bool tensors_may_overlap(const ir::Kernel& kernel, const ir::Program& program) {
   return program.options.tensors_may_overlap || binds_pointers(kernel);
 }
 
-bool is_loop(const ir::Op& op) {
-  return op.is(ir::ops::loop) || op.is(ir::ops::while_loop) || op.is(ir::ops::parallel);
-}
+bool is_loop(const ir::Op& op) { return ir::is_serial_loop(op) || op.is(ir::ops::parallel); }
 
 bool is_innermost_loop(const ir::Op& op) {
   return op.is(ir::ops::loop) && !ir::any_op(op.body(), [](const ir::Op& inner) {

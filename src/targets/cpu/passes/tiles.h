@@ -28,8 +28,7 @@ ir::Expr define(ir::Block& block, std::string name, const ir::Expr& value);
 // Evaluates the statement's expressions that read memory in front of it, so that a loop cannot see them change.
 void evaluate_once(ir::Op& op, ir::Block& before);
 
-// A region's extents without those of constant 1, and its element at one index for each of them.
-Exprs loop_extents(const ir::Region& region);
+// The element at one index for each of the region's long extents.
 Exprs element_of(const ir::Region& region, const Exprs& indices);
 
 // Between a row-major position and coordinates. `flatten` computes in `type`.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/ops.h"
+#include "ir/queries.h"
 #include "ir/traverse.h"
 #include "targets/cpu/passes/tiles.h"
 
@@ -41,7 +42,7 @@ bool Variance::is_divergent(const ir::Op& loop) const {
 
 bool Variance::has_divergent_jump(const ir::Block& block, bool is_divergent) const {
   return std::ranges::any_of(block, [&](const ir::Op& op) {
-    if (op.is(ir::ops::break_loop) || op.is(ir::ops::continue_loop)) return is_divergent;
+    if (ir::is_loop_jump(op)) return is_divergent;
     if (op.blocks.empty() || is_loop(op)) return false;
     const bool diverges = is_divergent || op.is(ir::ops::team) || has_varying_operand(op);
     return std::ranges::any_of(op.blocks, [&](const ir::Block& inner) { return has_divergent_jump(inner, diverges); });
