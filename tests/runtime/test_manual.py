@@ -1,4 +1,4 @@
-"""The manual's programs run and print what it says, and its links lead somewhere."""
+"""The manual stays true: its programs run and print what it says, and its links and its map are right."""
 
 import re
 import runpy
@@ -62,3 +62,13 @@ def test_links(page):
         destination = page.parent / name if name else page
         assert destination.exists(), link
         assert not anchor or anchor in anchors(destination), link
+
+
+def test_dependencies_point_up_the_table_of_folders():
+    table = (ROOT / "docs/architecture.md").read_text(encoding="utf-8").partition("| Folder of")[2].partition("\n\n")[0]
+    order = re.findall(r"^\| `(\w+)", table, re.MULTILINE)
+    for source in [*ROOT.glob("src/**/*.cpp"), *ROOT.glob("src/**/*.h")]:
+        folder, below = source.relative_to(ROOT / "src").parts[:2]
+        for used, used_below in re.findall(r'#include "(\w+)/(\w+)', source.read_text(encoding="utf-8")):
+            assert order.index(used) <= order.index(folder), f"{source} includes from {used}"
+            assert not (folder == used == "targets") or below == used_below, f"{source} knows another target"
