@@ -14,7 +14,7 @@ from pathlib import Path
 from types import MethodType
 from typing import Any, overload
 
-from tilewright import _core, _kernel, _options, _shortcuts, _torch_compile
+from tilewright import _core, _dynamo, _kernel, _options, _shortcuts
 from tilewright._eager import EagerFunction, Template, recognize
 from tilewright._kernel import JITKernel
 from tilewright.language import PrimFunc, dtype
@@ -107,7 +107,11 @@ class JITImpl(_core.Dispatcher):
         self._kernel_cache: dict[Hashable, JITKernel] = {}
         self._templates: dict[Hashable, Template] = {}
         self._shortcuts: list[_shortcuts.Shortcut] = []
-        _torch_compile.keep_whole(self)
+        # The style is not settled before the first call, but only a factory has a reason to name `prim_func`.
+        if self._staged and "prim_func" in inspect.unwrap(func).__code__.co_names:
+            _dynamo.trace_factory(self)
+        else:
+            _dynamo.keep_whole(self)
 
     @functools.cached_property
     def _eager(self) -> EagerFunction | None:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, cast
 
-from tilewright import _core, _options, _torch_compile
+from tilewright import _core, _dynamo, _options
 from tilewright import language as T
 from tilewright._log import log
 from tilewright._sized import SizedKernel
@@ -84,7 +84,7 @@ class JITKernel(_core.Kernel):
             raise _core.CompileError("error: `workspace_idx` is for Ascend kernels\n   = hint: use T.alloc_global")
         super().__init__(program, outputs, options, _options.target_text(target))
         self.__name__ = func._program.name
-        _torch_compile.keep_whole(self)
+        _dynamo.keep_whole(self)
         for observer in observers:
             observer(self)
 

@@ -1,6 +1,6 @@
 """Kernels under `torch.compile`, `torch.export` and fake tensors.
 
-Dynamo is told to leave our calls whole, so the next stage runs them on tensors that have no memory. The core hands
+`_dynamo` keeps our calls whole, so the next stage runs them on tensors that have no memory. The core hands
 such a call to `call_traced`, which records it as a custom operator. An eager call therefore pays for none of this.
 """
 
@@ -10,29 +10,12 @@ import functools
 import hashlib
 import re
 import sys
-import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from tilewright import _core, _frameworks, _import_hook
+from tilewright import _core, _frameworks
 
 _NAMESPACE = "tilewright"
-_DYNAMO = "torch._dynamo"  # It takes over a second to import, so that is left to whoever needs it.
-_waiting: weakref.WeakSet[Callable[..., Any]] = weakref.WeakSet()
-
-
-def keep_whole(function: Callable[..., Any]) -> None:
-    """Have Dynamo put calls of `function` in its graph as they are."""
-    if hasattr(sys.modules.get(_DYNAMO), "allow_in_graph"):
-        sys.modules[_DYNAMO].allow_in_graph(function)
-    else:
-        _waiting.add(function)
-        _wait_for_dynamo()
-
-
-@functools.cache
-def _wait_for_dynamo() -> None:
-    _import_hook.after_import(_DYNAMO, lambda: sys.modules[_DYNAMO].allow_in_graph(list(_waiting)))
 
 
 class _Parameter(NamedTuple):
@@ -62,7 +45,7 @@ def _sizes(formulas: Sequence[int | str], symbols: dict[str, Any]) -> list[Any]:
         ) from None
 
 
-def _outputs(inputs: list[_Parameter], outputs: list[_Parameter], *values: Any) -> Any:
+def _outputs(inputs: list[_Parameter], outputs: list[_Parameter], prefers_cuda: bool, *values: Any) -> Any:
     """The operator's shape function."""
     symbols, tensors = {}, []
     for parameter, value in zip(inputs, values, strict=True):
@@ -72,12 +55,13 @@ def _outputs(inputs: list[_Parameter], outputs: list[_Parameter], *values: Any) 
             tensors.append(value)
             symbols.update(zip(map(str, parameter.shape), value.shape, strict=False))
             symbols.update(zip(map(str, parameter.strides), value.stride(), strict=False))
+    like = tensors[0] if tensors else _frameworks.default_tensor(prefers_cuda)
     results = []
     for output in outputs:
         shape, dtype = _sizes(output.shape or (), symbols), _frameworks.torch_dtype(_element_type(output.dtype))
         if "float4" in output.dtype:
             shape[-1] //= 2
-        empty = tensors[0].new_empty(shape, dtype=dtype)
+        empty = like.new_empty(shape, dtype=dtype)
         results.append(empty.new_empty_strided(shape, _sizes(output.strides, symbols)) if output.strides else empty)
     return _as_results(results)
 
@@ -115,9 +99,8 @@ def _operator(kernel: Any) -> Any:
         _library().impl(name, lambda *values: _as_results(kernel(*values)), "CompositeExplicitAutograd")
         # As in an eager call, a kernel's results have no gradient.
         _library().impl(name, torch.library.fallthrough_kernel, "Autograd")
-        torch.library.register_fake(
-            f"{_NAMESPACE}::{name}", functools.partial(_outputs, inputs, outputs), lib=_library()
-        )
+        shape_function = functools.partial(_outputs, inputs, outputs, kernel.target != "cpu")
+        torch.library.register_fake(f"{_NAMESPACE}::{name}", shape_function, lib=_library())
     return getattr(getattr(torch.ops, _NAMESPACE), name).default
 
 

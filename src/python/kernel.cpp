@@ -71,6 +71,7 @@ class Invocation {
     } else {
       like_ = default_tensor(kernel_.is_for_cuda());
       framework_ = Framework::of(like_);
+      if (framework_ == nullptr) throw TracedTensor();
       binding_.device = view_of(like_).device;
     }
     allocate();

@@ -142,6 +142,58 @@ def test_a_kernel_is_a_custom_operator_with_its_shapes_and_writes(dynamic):
     assert calls.item() == 2
 
 
+@tilewright.jit(out_idx=[1])
+def _shifter(count, shift, dtype=T.float32):
+    assert isinstance(dtype, T.dtype)
+
+    @T.prim_func
+    def shifter(x: T.Tensor((count,), dtype), out: T.Tensor((count,), dtype)):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(count):
+                out[i] = x[i] + shift
+
+    return shifter
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_factory_can_be_called_inside_a_graph(dynamic):
+    def both(x, shift):
+        first, second = _shifter(len(x), shift), _shifter(x.shape[0], shift=10.5, dtype=T.float32)
+        return second(first(x) * 2)
+
+    fast = compiled(both, dynamic=dynamic)
+    for count, shift in [(2, 1), (3, 1), (3, 4), (2, 1)]:
+        assert fast(torch.ones(count, device=DEVICE), shift).tolist() == [12.5 + 2 * shift] * count
+
+
+def test_a_kernel_that_is_made_inside_a_graph_serves_outside_it():
+    x = torch.ones(2, device=DEVICE)
+    _, kernel = compiled(lambda x: (x + 1, _shifter(2, 1)))(x)
+    assert kernel(x).tolist() == [2, 2]
+    assert kernel.out_idx == [1]
+
+
+@tilewright.jit
+def _counted(start: T.int32, threads=32):
+    out = T.empty((3,), "int32")
+    with T.Kernel(1, threads=threads):
+        for i in T.Parallel(3):
+            out[i] = start + i
+    return out
+
+
+def test_a_kernel_that_takes_no_tensor():
+    fast = compiled(lambda start: _counted(start) * 2, dynamic=True)
+    assert [fast(start).tolist() for start in (2, 5)] == [[4, 6, 8], [10, 12, 14]]
+
+
+@pytest.mark.filterwarnings("error:Dynamo")
+def test_a_search_happens_outside_the_graph():
+    tuned = tilewright.autotune(configs=[{"shift": 1}], warmup=1, rep=1)(_shifter)
+    fast = torch.compile(lambda x: tuned(2)(x * 2) + 1, backend=BACK_END)
+    assert fast(torch.ones(2, device=DEVICE)).tolist() == [4, 4]
+
+
 def train_the_example(*launcher, **environment):
     """The example itself compares each loss with that of its twin."""
     script = Path(__file__).parents[2] / "examples" / "transformer_block.py"

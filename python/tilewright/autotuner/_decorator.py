@@ -7,7 +7,7 @@ import inspect
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
-from tilewright import _core
+from tilewright import _core, _dynamo
 from tilewright._jit import JITImpl
 from tilewright._kernel import JITKernel
 from tilewright.autotuner._inputs import fingerprint
@@ -108,6 +108,9 @@ class _TunedFunction:
         tuner._subject = (identify(jitted.func), fingerprint(named))
         tuner._inputs_for = own_inputs
         return tuner.run(**self._run_settings).kernel
+
+
+_dynamo.keep_out(_TunedFunction)  # A search needs tensors that have memory.
 
 
 def autotune(

@@ -2,7 +2,7 @@
 
 import inspect
 
-from tilewright import _torch_compile
+from tilewright import _dynamo
 from tilewright.ops import config, engram, mhc, modeling, moe, quant, rand, testing, torch, transform, transpose, utils
 from tilewright.ops._attention import attention
 from tilewright.ops._checks import OperatorError
@@ -28,8 +28,8 @@ __all__ = [
 ]
 __all__ += config.__all__
 
-_torch_compile.keep_whole(attention)
-_torch_compile.keep_whole(matmul)
+_dynamo.keep_whole(attention)
+_dynamo.keep_whole(matmul)
 for _family in (
     engram,
     mhc,
@@ -42,4 +42,4 @@ for _family in (
     transpose,
 ):
     for _operator in filter(inspect.isfunction, map(vars(_family).get, _family.__all__)):
-        _torch_compile.keep_whole(_operator)
+        _dynamo.keep_whole(_operator)

@@ -9,6 +9,7 @@ import torch
 
 import tilewright
 import tilewright.language as T
+from tilewright import _dynamo
 from tilewright.ops import config
 from tilewright.ops._checks import OperatorError, require
 
@@ -17,15 +18,6 @@ Launch = Callable[..., None]
 
 # For a device, the functions that trace in the place of portable ones.
 _BACK_ENDS: dict[str, dict[Callable[..., Any], Callable[..., Any]]] = {}
-
-
-def _concrete(setting: Any) -> Any:
-    """torch traces with symbolic sizes. Reading one as a number makes it check that size at each call."""
-    if isinstance(setting, tuple):
-        parts = tuple(map(_concrete, setting))
-        is_same = all(part is given for part, given in zip(parts, setting, strict=True))
-        return setting if is_same else getattr(type(setting), "_make", tuple)(parts)
-    return int(setting) if isinstance(setting, torch.SymInt) else setting
 
 
 def kernel_factory(trace: Callable[_Settings, Any]) -> Callable[_Settings, Launch]:
@@ -53,7 +45,7 @@ def kernel_factory(trace: Callable[_Settings, Any]) -> Callable[_Settings, Launc
         try:
             return build(config.get_device(), *settings)
         except TypeError:
-            if (concrete := _concrete(settings)) is settings:
+            if (concrete := _dynamo.concrete(settings)) is settings:
                 raise
         return build(config.get_device(), *concrete)
 
