@@ -73,7 +73,10 @@ file(GLOB simulator_loops CONFIGURE_DEPENDS src/sim/machine/*.cpp src/sim/cuda/*
      src/sim/ascend/register*.cpp src/sim/ascend/vector.cpp src/sim/ascend/work.cpp)
 set_source_files_properties(${simulator_loops} PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=off")
 
-if(is_release)
+if(TILEWRIGHT_SANITIZE MATCHES address)
+  list(FILTER core_sources INCLUDE REGEX "/src/sim/(machine|cuda|check|models)/")
+  set_source_files_properties(${core_sources} PROPERTIES COMPILE_OPTIONS "-O1;-ffp-contract=off")
+elseif(is_release)
   list(FILTER core_sources INCLUDE REGEX "${hot_folders}")
   set_source_files_properties(${core_sources} PROPERTIES COMPILE_OPTIONS -O2)
 endif()

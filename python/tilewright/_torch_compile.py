@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import math
 import re
 import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from tilewright import _core, _frameworks
+from tilewright.language import dtype
 
 _NAMESPACE = "tilewright"
 
@@ -24,6 +26,10 @@ class _Parameter(NamedTuple):
     dtype: str
     shape: list[int | str] | None
     strides: list[int | str]
+
+    @property
+    def bits(self) -> int:
+        return dtype(self.dtype).bits * dtype(self.dtype).lanes
 
     def schema_type(self, position: int, is_written: bool) -> str:
         if self.shape is not None or self.dtype == "pointer":
@@ -45,6 +51,24 @@ def _sizes(formulas: Sequence[int | str], symbols: dict[str, Any]) -> list[Any]:
         ) from None
 
 
+def _recount(shape: Sequence[Any], strides: Sequence[Any], from_bits: int, to_bits: int) -> tuple[list[Any], list[Any]]:
+    """The same memory in elements of another width, as the binder counts packed and vector types."""
+    if from_bits == to_bits or not shape:
+        return list(shape), list(strides)
+    outer = [stride * from_bits // to_bits for stride in strides[:-1]]
+    return [*shape[:-1], shape[-1] * from_bits // to_bits], [*outer, *strides[-1:]]
+
+
+def _allocate(like: Any, output: _Parameter, symbols: dict[str, Any]) -> Any:
+    element = dtype(output.dtype)
+    stored = element.with_lanes(1).as_torch()
+    shape, strides = _sizes(output.shape or (), symbols), _sizes(output.strides, symbols)
+    if output.bits < 8 and shape[-1] % 2:  # Rows that do not end on a byte come back as one run of bytes.
+        return like.new_empty((math.prod(shape) + 1) // 2, dtype=stored)
+    shape, strides = _recount(shape, strides, output.bits, max(element.bits, 8))
+    return like.new_empty_strided(shape, strides, dtype=stored) if strides else like.new_empty(shape, dtype=stored)
+
+
 def _outputs(inputs: list[_Parameter], outputs: list[_Parameter], prefers_cuda: bool, *values: Any) -> Any:
     """The operator's shape function."""
     symbols, tensors = {}, []
@@ -53,21 +77,11 @@ def _outputs(inputs: list[_Parameter], outputs: list[_Parameter], prefers_cuda: 
             symbols[parameter.name] = value
         elif value is not None:
             tensors.append(value)
-            symbols.update(zip(map(str, parameter.shape), value.shape, strict=False))
-            symbols.update(zip(map(str, parameter.strides), value.stride(), strict=False))
+            shape, strides = _recount(value.shape, value.stride(), 8 * value.element_size(), parameter.bits)
+            symbols.update(zip(map(str, parameter.shape), shape, strict=False))
+            symbols.update(zip(map(str, parameter.strides), strides, strict=False))
     like = tensors[0] if tensors else _frameworks.default_tensor(prefers_cuda)
-    results = []
-    for output in outputs:
-        shape, dtype = _sizes(output.shape or (), symbols), _frameworks.torch_dtype(_element_type(output.dtype))
-        if "float4" in output.dtype:
-            shape[-1] //= 2
-        empty = like.new_empty(shape, dtype=dtype)
-        results.append(empty.new_empty_strided(shape, _sizes(output.strides, symbols)) if output.strides else empty)
-    return _as_results(results)
-
-
-def _element_type(dtype: str) -> str:
-    return f"{dtype}_x2" if "float4" in dtype else dtype
+    return _as_results([_allocate(like, output, symbols) for output in outputs])
 
 
 def _as_results(results: Any) -> Any:

@@ -194,6 +194,23 @@ def test_a_search_happens_outside_the_graph():
     assert fast(torch.ones(2, device=DEVICE)).tolist() == [4, 4]
 
 
+@pytest.mark.parametrize("source_type, result_type", [("int4", "int32"), ("int32", "int4"), ("float32x2", "float32x2")])
+def test_the_shape_function_counts_packed_and_vector_elements(source_type, result_type):
+    count = T.dynamic("count")
+
+    @T.prim_func
+    def convert(x: T.Tensor((2, count), source_type), out: T.Tensor((2, count), result_type)):
+        with T.Kernel(1, threads=1):
+            for i, j in T.grid(2, count):
+                out[i, j] = x[i, j]
+
+    kernel = tilewright.compile(convert, out_idx=1)
+    x = torch.ones(2, 6, dtype=T.dtype(source_type).with_lanes(1).as_torch(), device=DEVICE)
+    with torch._subclasses.FakeTensorMode() as mode:
+        predicted = kernel(mode.from_tensor(x))
+    assert (predicted.shape, predicted.dtype) == (kernel(x).shape, kernel(x).dtype)
+
+
 def train_the_example(*launcher, **environment):
     """The example itself compares each loss with that of its twin."""
     script = Path(__file__).parents[2] / "examples" / "transformer_block.py"

@@ -5,12 +5,9 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from tilewright import _frameworks
 from tilewright import language as T
 
 __all__ = ["KernelParam"]
-
-_PACKED_TYPES = {"float4_e2m1fn": "float4_e2m1fn_x2", "int4": "int8", "uint4": "uint8"}
 
 
 @dataclasses.dataclass
@@ -40,10 +37,10 @@ class KernelParam:
 
     def is_packed(self) -> bool:
         """Whether two elements share a byte, so that the tensor's last dimension is half as long as `shape` says."""
-        return str(self.dtype) in _PACKED_TYPES
+        return self.tilelang_dtype().bits * self.tilelang_dtype().lanes < 8
 
     def torch_dtype(self) -> Any:
-        return _frameworks.torch_dtype(_PACKED_TYPES.get(str(self.dtype), str(self.dtype)))
+        return self.tilelang_dtype().as_torch()
 
     def tilelang_dtype(self) -> T.dtype:
         return T.dtype(self.dtype)
