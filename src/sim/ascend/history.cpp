@@ -1,6 +1,7 @@
 #include "sim/ascend/history.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace tilewright::sim::npu {
 
@@ -20,9 +21,16 @@ void Shadow::update(int64_t begin, int64_t end, Change change) {
       begin = start + block_size;
       continue;
     }
-    int64_t next = block + 1;
-    while (next < end / block_size && blocks_[next] == old) ++next;
-    std::fill_n(blocks_.begin() + block, next - block, change(old, begin, next * block_size));
+    // Most tiles are one run, which a comparison of the blocks with themselves, one further on, finds quickest.
+    const int64_t past = end / block_size;
+    HistoryId* const cells = &blocks_[block];
+    int64_t next = std::memcmp(cells, cells + 1, (past - block - 1) * sizeof(HistoryId)) == 0 ? past : block + 1;
+    while (next < past && blocks_[next] == old) ++next;
+    if (const HistoryId changed = change(old, begin, next * block_size); changed != old) {
+      int64_t done = std::min<int64_t>(next - block, 16);
+      std::fill_n(cells, done, changed);
+      for (; done < next - block; done *= 2) std::copy_n(cells, std::min(done, next - block - done), cells + done);
+    }
     begin = next * block_size;
   }
 }

@@ -6,6 +6,7 @@
 
 #include "ir/make.h"
 #include "sim/machine/arithmetic.h"
+#include "support/integer.h"
 
 namespace tilewright::sim::npu {
 namespace {
@@ -52,6 +53,12 @@ uint64_t real_result(const Node& node, uint64_t left_bits, uint64_t right_bits) 
     case less: return left < right ? 1 : 0;
     default: return left <= right ? 1 : 0;
   }
+}
+
+// How many at the start are alike.
+int64_t run_length(const Origin* origins, int64_t count) {
+  if (std::memcmp(origins, origins + 1, (count - 1) * sizeof(Origin)) == 0) return count;
+  return std::find_if(origins, origins + count, [&](Origin origin) { return origin != *origins; }) - origins;
 }
 
 // A view whose rows touch is one run.
@@ -104,15 +111,9 @@ void Port::begin(Pipe pipe, const Clock& clock, const std::array<uint32_t, lines
   ticks_ = &ticks;
 }
 
-Number Port::evaluate(const Node& node) {
+Number Port::compute(const Node& node) {
   using enum Node::Kind;
-  const auto operand = [&](size_t index) {
-    const Node& inner = *node.in[index];
-    if (inner.kind == variable) return frame->registers[inner.value];
-    return inner.kind == constant ? Number{inner.value} : evaluate(inner);
-  };
-  if (node.kind == constant) return {node.value};
-  if (node.kind == variable) return frame->registers[node.value];
+  const auto operand = [&](size_t index) { return evaluate(*node.in[index]); };
   const Number left = operand(0);
   if (node.kind == load) return this->load(*node.place, meaningful(left, node.place->span));
   // A meaningless condition must not steer a load.
@@ -172,13 +173,14 @@ bool Port::is_complete(const Stamp& earlier, const Stamp& now) const {
   return index < clock_->size() && (*clock_)[index] >= earlier.tick;
 }
 
-// An author may lay one buffer over another in order to read it, or to see the same bytes as another type.
+// An author may lay one buffer over another in order to read it, or to see the same bytes as another type or rank.
 Origin Port::origin_of(const History& history, const Place& place, const Store& store) {
   const Place* writer = history.write.place;
   if (writer == nullptr) return store.is_given ? 0 : machine.origin_of({&place});
   const ir::Buffer& own = ir::storage_of(place.buffer);
   if (ir::storage_of(writer->buffer) == own) return history.origin;
-  const bool is_recast = writer->address == place.address && writer->bytes == place.bytes && writer->type != place.type;
+  const bool is_recast = writer->address == place.address && writer->bytes == place.bytes &&
+ (writer->type != place.type || writer->buffer->shape.size() != place.buffer->shape.size());
   if (place.is_fixed && writer->is_fixed && (is_recast || !written_.contains(own->id))) return history.origin;
   return machine.origin_of({&place, writer});
 }
@@ -187,9 +189,10 @@ const uint8_t* Port::read_bytes(const Place& place, int64_t begin, int64_t end, 
   if (begin < 0 || end > size_of(place)) report_outside(place, begin, end);
   const int64_t base = base_of(place);
   if (place.is_local) {
-    for (int64_t byte = begin; byte < end; ++byte) {
-      const Origin origin = frame->local_origins[base + byte];
-      if (origin != 0) taint(byte, byte + 1, origin == Frame::unwritten ? machine.origin_of({&place}) : origin);
+    for (int64_t byte = begin, length = 0; byte < end; byte += length) {
+      const Origin& origin = frame->local_origins[base + byte];
+      length = run_length(&origin, end - byte);
+      if (origin != 0) taint(byte, byte + length, origin == Frame::unwritten ? machine.origin_of({&place}) : origin);
     }
     return frame->locals.data() + base + begin;
   }
@@ -219,7 +222,8 @@ void Port::write_bytes(const Place& place, int64_t begin, int64_t end, const uin
   if (begin < 0 || end > size_of(place)) report_outside(place, begin, end);
   const int64_t base = base_of(place);
   if (place.is_local) {
-    std::fill_n(frame->local_origins.begin() + base + begin, end - begin, origin);
+    Origin* origins = &frame->local_origins[base + begin];
+    if (*origins != origin || run_length(origins, end - begin) < end - begin) std::fill_n(origins, end - begin, origin);
     std::memcpy(frame->locals.data() + base + begin, data, end - begin);
     return;
   }
@@ -289,45 +293,63 @@ Tile Port::read(const View& view, bool is_checked) {
   if (!view.may_overrun && view.columns > size * 8 / bits / (view.pitch == 0 ? 1 : view.rows)) {
     report_outside(place, view.offset * bits / 8, (view.offset + view.count()) * bits / 8);
   }
-  Tile tile(view.type, view.count());
+  Tile tile = Tile::unset(view.type, view.count());
   for_each_run(view, [&](int64_t first, int64_t offset, int64_t count) {
     const int64_t begin = offset * bits >> 3;
-    const int64_t wanted = begin + (count * bits + 7) / 8;
-    const int64_t end = view.may_overrun ? std::clamp(size, begin, wanted) : wanted;
-    const auto taint = [&](int64_t from, int64_t to, Origin origin) {
-      const int64_t past = std::min(count, ((to - begin) * 8 + bits - 1) / bits);
-      for (int64_t index = (from - begin) * 8 / bits; index < past; ++index) tile.taint(first + index, origin);
-    };
-    if (end < wanted) taint(end, wanted, machine.origin_of({&place}));
-    if (end == begin) return;
-    const bool is_raw = !is_checked && !place.is_local && begin >= 0 && end <= size;
-    const uint8_t* data = is_raw ? store_of(place).data + base_of(place) + begin : read_bytes(place, begin, end, taint);
-    std::memcpy(tile.bytes.data() + first * bits / 8, data, end - begin);
+    const int64_t end = begin + (count * bits + 7) / 8;
+    uint8_t* bytes = tile.bytes().data() + first * bits / 8;
+    if (!is_checked && !place.is_local && begin >= 0 && end <= size) {
+      std::memcpy(bytes, store_of(place).data + base_of(place) + begin, end - begin);
+      return;
+    }
+    read_run(view, begin, end, bytes, [&](int64_t from, int64_t to, Origin origin) {
+      const int64_t index = (from - begin) * 8 / bits;
+      tile.taint(first + index, origin, std::min(count, ((to - begin) * 8 + bits - 1) / bits) - index);
+    });
   });
   return tile;
 }
 
+void Port::read_run(const View& view, int64_t begin, int64_t end, uint8_t* bytes, Taint taint) {
+  const int64_t inside = view.may_overrun ? std::clamp(size_of(*view.place), begin, end) : end;
+  if (inside < end) {
+    taint(inside, end, machine.origin_of({view.place}));
+    std::memset(bytes + (inside - begin), 0, end - inside);
+  }
+  if (inside > begin) std::memcpy(bytes, read_bytes(*view.place, begin, inside, taint), inside - begin);
+}
+
+void Port::read_row(const View& view, uint8_t* bytes, Origin* origins) {
+  read_run(view, view.offset, view.offset + view.columns, bytes, [&](int64_t from, int64_t to, Origin origin) {
+    std::fill(origins + (from - view.offset), origins + (to - view.offset), origin);
+  });
+}
+
+void Port::write_row(const View& view, const uint8_t* bytes, const Origin* origins) {
+  for (int64_t byte = 0, length = 0; byte < view.columns; byte += length) {
+    length = run_length(origins + byte, view.columns - byte);
+    write_bytes(*view.place, view.offset + byte, view.offset + byte + length, bytes + byte, origins[byte]);
+  }
+}
+
 void Port::spoil(const View& view) {
   Tile tile(view.type, view.count());
-  tile.fill({0, machine.origin_of({view.place})});
+  tile.taint(0, machine.origin_of({view.place}), tile.count);
   write(view, tile);
 }
 
 void Port::write(const View& view, const Tile& tile) {
   const int bits = ir::Type(view.type).bits();
   if (view.rows <= 0 || view.columns <= 0) return;
-  if (view.count() * bits > std::ssize(tile.bytes) * 8) ir::internal_error("a tile is smaller than its view");
+  if (view.count() * bits > std::ssize(tile.bytes()) * 8) ir::internal_error("a tile is smaller than its view");
+  if (!tile.origins.empty() && ir::Type(tile.type).bits() != bits) ir::internal_error("a tile has another width than its view");
   const int step = std::max(8 / bits, 1);
-  const bool is_tainted = !tile.origins.empty();
-  const int tile_bits = ir::Type(tile.type).bits();
-  const auto origin_at = [&](int64_t index) { return tile.origin(index * bits / tile_bits); };
   for_each_run(view, [&](int64_t first, int64_t offset, int64_t count) {
     for (int64_t index = 0, next = 0; index < count; index = next) {
-      const Origin origin = origin_at(first + index);
-      next = is_tainted ? index + step : count;
-      while (next < count && origin_at(first + next) == origin) next += step;
+      const Origin origin = tile.origin(first + index);
+      next = tile.origins.empty() ? count : index + round_up(run_length(&tile.origins[first + index], count - index), step);
       write_bytes(*view.place, (offset + index) * bits >> 3, ((offset + next) * bits + 7) >> 3,
-                  tile.bytes.data() + (first + index) * bits / 8, origin);
+                  tile.bytes().data() + (first + index) * bits / 8, origin);
     }
   });
 }

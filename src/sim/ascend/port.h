@@ -102,11 +102,17 @@ class Port {
   // What follows is one instruction of a pipe, or else the work of the scalar unit.
   void begin(ascend::Pipe pipe, const Clock& clock, const std::array<uint32_t, lines_per_core>& ticks);
 
-  Number evaluate(const Node& node);
+  Number evaluate(const Node& node) {
+    if (node.kind == Node::Kind::constant) return {node.value};
+    return node.kind == Node::Kind::variable ? frame->registers[node.value] : compute(node);
+  }
   Number load(const Place& place, int64_t offset);
   void store(const Place& place, int64_t offset, Number value);
   Tile read(const View& view, bool is_checked = true);
   void write(const View& view, const Tile& tile);
+  // These two take one row of bytes, with an origin for each. Reading leaves those of meaningful bytes alone.
+  void read_row(const View& view, uint8_t* bytes, Origin* origins);
+  void write_row(const View& view, const uint8_t* bytes, const Origin* origins);
   void spoil(const View& view);  // Writes values that mean nothing.
   int64_t address_of(const View& view) const;
 
@@ -118,6 +124,7 @@ class Port {
  private:
   using Taint = FunctionRef<void(int64_t begin, int64_t end, Origin origin)>;
 
+  Number compute(const Node& node);
   Store& store_of(const Place& place) const;
   int64_t base_of(const Place& place) const;
   int64_t size_of(const Place& place) const;
@@ -127,6 +134,7 @@ class Port {
   // Bytes count from the start of the buffer.
   const uint8_t* read_bytes(const Place& place, int64_t begin, int64_t end, Taint taint);
   void write_bytes(const Place& place, int64_t begin, int64_t end, const uint8_t* data, Origin origin);
+  void read_run(const View& view, int64_t begin, int64_t end, uint8_t* bytes, Taint taint);
   void claim_cache_line(const Place& place, int64_t byte);
 
   [[noreturn]] void report_outside(const Place& place, int64_t begin, int64_t end) const;

@@ -5,6 +5,8 @@
 #include <cmath>
 #include <cstring>
 
+#include "sim/ascend/bulk.h"
+#include "sim/ascend/port.h"
 #include "targets/ascend/ops.h"
 
 namespace tilewright::sim::npu {
@@ -74,6 +76,25 @@ const Arithmetic* find_arithmetic(std::string_view name) {
   return nullptr;
 }
 
+// The same function of whole registers of float32, where there is one.
+FloatFunction find_whole_function(std::string_view name) {
+  static constexpr auto names = std::to_array<std::pair<std::string_view, std::string_view>>(
+      {{"vadd", "add"}, {"vsub", "subtract"}, {"vmul", "multiply"}, {"vdiv", "divide"}, {"vabs", "abs"}, {"vexp", "exp"}});
+  if (name == "vexpdif") {
+    return [](std::span<float> left, const float* right) {
+      static const std::array steps{find_float_function("subtract"), find_float_function("exp")};
+      for (const FloatFunction step : steps) step(left, right);
+    };
+  }
+  if (name == "vmax") {
+    return [](std::span<float> left, const float* right) {
+      for (float& value : left) value = static_cast<float>(larger(value, *right++));
+    };
+  }
+  const auto* found = std::ranges::find(names, name, [](const auto& entry) { return entry.first; });
+  return found == names.end() ? nullptr : find_float_function(found->second);
+}
+
 // The registers, and then the scalar.
 class Lanes {
  public:
@@ -93,8 +114,20 @@ class Lanes {
   std::span<const Number> scalars_;
 };
 
-void compute_lanes(const VectorInstruction& instruction) {
-  const Arithmetic& function = *find_arithmetic(instruction.name());
+void compute_floats(const VectorInstruction& instruction, FloatFunction function) {
+  Register result = instruction.source(0);
+  Register other = instruction.sources() > 1 ? instruction.source(1) : instruction.blank();
+  if (instruction.sources() == 1 && !instruction.work().operands.empty()) other.fill(instruction.work().operands[0]);
+  function(result.floats(), other.floats().data());
+  const bool is_meaningful = result.is_meaningful() && other.is_meaningful();
+  for (int64_t lane = 0; !is_meaningful && lane < result.lanes(); ++lane) {
+    const Number value = result.get(lane);
+    result.set(lane, {value.bits, either(value.origin, other.get(lane).origin)});
+  }
+  instruction.finish_masked(result);
+}
+
+void compute_lanes(const VectorInstruction& instruction, const Arithmetic& function) {
   const Lanes lanes(instruction);
   Register result = instruction.blank();
   const Scalar type = result.type;
@@ -119,15 +152,19 @@ void combine_bits(const VectorInstruction& instruction) {
   const unsigned ones = a.type == Scalar::boolean ? 1 : 0xFF;
   const bool is_and = name == "and";
   const bool is_or = name == "or";
-  const bool is_xor = name == "xor";
   const auto decides = [&](const Register& side, int64_t byte) {
     return side.origins[byte] == 0 && ((is_and && side.bytes[byte] == 0) || (is_or && side.bytes[byte] == ones));
   };
   Register result = instruction.blank();
-  for (int64_t byte = 0; byte < register_bytes; ++byte) {
-    const unsigned x = a.bytes[byte];
-    const unsigned y = b.bytes[byte];
-    result.bytes[byte] = is_and ? x & y : is_or ? x | y : is_xor ? x ^ y : x ^ ones;
+  const auto each = [&](auto function) {
+    for (int64_t byte = 0; byte < register_bytes; ++byte) result.bytes[byte] = function(a.bytes[byte], b.bytes[byte]);
+  };
+  if (is_and) each(std::bit_and());
+  if (is_or) each(std::bit_or());
+  if (name == "xor") each(std::bit_xor());
+  if (name == "not") each([&](uint8_t x, uint8_t) { return x ^ ones; });
+  const bool is_meaningful = a.is_meaningful() && b.is_meaningful();
+  for (int64_t byte = 0; !is_meaningful && byte < register_bytes; ++byte) {
     if (!decides(a, byte) && !decides(b, byte)) result.origins[byte] = either(a.origins[byte], b.origins[byte]);
   }
   instruction.finish_masked(result);
@@ -207,7 +244,7 @@ uint64_t rounded_lane(Scalar to, double value, char mode, bool saturates) {
 // Lanes stay where they lie, so the narrower type has only one of each two or four.
 void convert_lanes(const VectorInstruction& instruction) {
   const ir::Attributes& attributes = instruction.work().op.attributes;
-  const Register source = instruction.source(0);
+  Register source = instruction.source(0);
   Register result = instruction.blank();
   const int source_bits = ir::Type(source.type).bits();
   const int result_bits = ir::Type(result.type).bits();
@@ -216,6 +253,14 @@ void convert_lanes(const VectorInstruction& instruction) {
       attributes.flag("saturate") && (result_bits <= source_bits || !ir::Type(result.type).is_float());
   const int64_t part = attributes.integer("part");
   const char mode = instruction.mode().back();
+  std::array<uint8_t, register_bytes / 2> halves;
+  if (source.type == Scalar::float32 && mode == 'R' && !saturates && source.is_meaningful() &&
+      instruction.has_all_lanes(source.width) && narrow(result.type, source.floats(), halves.data())) {
+    for (int64_t lane = 0; lane < source.lanes(); ++lane) {
+      std::memcpy(&result.bytes[4 * lane + 2 * part], &halves[2 * lane], 2);
+    }
+    return instruction.finish(result);
+  }
   const int wide_bits = std::max(source_bits, result_bits);
   for (int64_t lane = 0; lane < register_bytes * 8 / wide_bits; ++lane) {
     const auto place = [&](int bits) {
@@ -256,42 +301,52 @@ void Register::set(int64_t lane, Number value) {
   }
 }
 
+bool Register::is_meaningful() const {
+  static constexpr std::array<Origin, register_bytes> none{};
+  return origins == none;
+}
+
+void Register::fill(Number value) {
+  set(0, value);
+  for (int64_t done = width; done < register_bytes; done *= 2) copy(done, *this, 0, done);
+}
+
 void Register::copy(int64_t byte, const Register& source, int64_t source_byte, int64_t count) {
-  for (int64_t step = 0; step < count; ++step) {
-    bytes[byte + step] = source.bytes[source_byte + step];
-    origins[byte + step] = source.origins[source_byte + step];
-  }
+  const auto move = [&](auto size) {
+    std::memcpy(&bytes[byte], &source.bytes[source_byte], size);
+    std::memcpy(&origins[byte], &source.origins[source_byte], size * sizeof(Origin));
+  };
+  count == 4 ? move(std::integral_constant<size_t, 4>()) : move(count);
 }
 
 View bytes_at(const View& view, int64_t byte, int64_t count) {
   return {view.place, Scalar::uint8, view.offset * ir::Type(view.type).bits() / 8 + byte, 1, count, count};
 }
 
-VectorInstruction::VectorInstruction(const Work& work)
+VectorInstruction::VectorInstruction(const Work& work, const Encoding& encoding)
     : work_(work),
+      encoding_(encoding),
       results_(work.op.info->regions),
-      is_masked_(work.op.attributes.flag("masked")),
-      mask_(is_masked_ ? load(work.views.back()) : Register(Scalar::boolean)) {}
+      mask_(encoding.is_masked ? load(work.views.back()) : Register(Scalar::boolean)) {}
 
 Register VectorInstruction::load(const View& view) const {
-  const Tile tile = work_.read(bytes_at(view, 0, register_bytes));
   Register value(view.type);
-  std::ranges::copy(tile.bytes, value.bytes.begin());
-  std::ranges::copy(tile.origins, value.origins.begin());
+  work_.port.read_row(bytes_at(view, 0, register_bytes), value.bytes.data(), value.origins.data());
   return value;
 }
 
 void VectorInstruction::finish(const Register& value, size_t result) const {
-  Tile tile;
-  tile.count = register_bytes;
-  tile.bytes.assign(value.bytes.begin(), value.bytes.end());
-  static constexpr std::array<Origin, register_bytes> none{};
-  if (value.origins != none) tile.origins.assign(value.origins.begin(), value.origins.end());
-  work_.write(bytes_at(work_.views[result], 0, register_bytes), tile);
+  work_.port.write_row(bytes_at(work_.views[result], 0, register_bytes), value.bytes.data(), value.origins.data());
 }
 
-void VectorInstruction::finish_masked(Register value, size_t result) const {
-  for (int64_t byte = 0; is_masked_ && byte < register_bytes; ++byte) {
+bool VectorInstruction::has_all_lanes(int64_t width) const {
+  if (!encoding_.is_masked) return true;
+  return mask_.bytes[0] != 0 && std::memcmp(&mask_.bytes[0], &mask_.bytes[width], register_bytes - width) == 0 &&
+         mask_.is_meaningful();
+}
+
+void VectorInstruction::finish_masked(Register& value, size_t result) const {
+  for (int64_t byte = has_all_lanes(value.width) ? register_bytes : 0; byte < register_bytes; ++byte) {
     const int64_t first = byte & -value.width;
     if (!is_active(first)) value.origins[byte] = value.bytes[byte] = 0;
     value.origins[byte] = either(value.origins[byte], mask_origin(first));
@@ -301,16 +356,28 @@ void VectorInstruction::finish_masked(Register value, size_t result) const {
 
 Model find_register_model(const ir::Op& op) {
   if (!op.is(ascend::ops::simd) && !op.is(ascend::ops::simd_pair) && !op.is(ascend::ops::simd_fence)) return nullptr;
-  const std::string_view name = op.attributes.text("instruction");
+  const ir::Attributes& attributes = op.attributes;
+  const Encoding encoding{attributes.text("instruction"), attributes.text("mode"), attributes.integer("bits") / 8,
+                          attributes.flag("masked")};
+  const auto model_of = [&](auto run) -> Model {
+    return [encoding, run](const Work& work) { run(VectorInstruction(work, encoding)); };
+  };
+  const std::string_view name = encoding.name;
   const std::string_view stem = name.substr(1);
-  if (stem == "and" || stem == "or" || stem == "xor" || stem == "not") return as_model<combine_bits>;
-  if (name.starts_with("vcmp")) return as_model<compare_lanes>;
-  if (name.starts_with("vaddc") || name.starts_with("vsubc")) return as_model<compute_with_carry>;
-  if (name == "vmull") return as_model<multiply_long>;
-  if (name == "vcvt") return as_model<convert_lanes>;
-  if (find_arithmetic(name) != nullptr) return as_model<compute_lanes>;
-  const Model model = find_lane_model(name);
-  return model != nullptr ? model : find_register_memory_model(name);
+  if (stem == "and" || stem == "or" || stem == "xor" || stem == "not") return model_of(combine_bits);
+  if (name.starts_with("vcmp")) return model_of(compare_lanes);
+  if (name.starts_with("vaddc") || name.starts_with("vsubc")) return model_of(compute_with_carry);
+  if (name == "vmull") return model_of(multiply_long);
+  if (name == "vcvt") return model_of(convert_lanes);
+  if (const Arithmetic* function = find_arithmetic(name)) {
+    const bool is_single = op.regions[0].buffer->element.scalar == Scalar::float32;
+    return model_of([function, whole = is_single ? find_whole_function(function->name) : nullptr](
+                        const VectorInstruction& instruction) {
+      whole != nullptr ? compute_floats(instruction, whole) : compute_lanes(instruction, *function);
+    });
+  }
+  const LaneModel run = find_lane_model(name) != nullptr ? find_lane_model(name) : find_register_memory_model(name);
+  return run != nullptr ? model_of(run) : nullptr;
 }
 
 }  // namespace tilewright::sim::npu

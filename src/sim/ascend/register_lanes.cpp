@@ -50,7 +50,7 @@ void permute_lanes(const VectorInstruction& instruction) {
 void spread_lane(const VectorInstruction& instruction) {
   Register result = instruction.source(0);
   const Number value = result.get(instruction.mode() == "POS_LOWEST" ? 0 : result.lanes() - 1);
-  for (int64_t lane = 0; lane < result.lanes(); ++lane) result.set(lane, value);
+  result.fill(value);
   instruction.finish_masked(result);
 }
 
@@ -115,6 +115,27 @@ void squeeze_lanes(const VectorInstruction& instruction) {
   instruction.finish(result);
 }
 
+// The common case of `reduce_lanes`.
+void reduce_floats(const VectorInstruction& instruction, ir::Combiner combiner, const Register& source) {
+  auto values = std::bit_cast<std::array<float, register_bytes / 4>>(source.bytes);
+  for (size_t count = values.size() / 2; count > 0; count /= 2) {
+    for (size_t lane = 0; lane < count; ++lane) {
+      const float a = values[2 * lane];
+      const float b = values[2 * lane + 1];
+      values[lane] = combiner == ir::Combiner::sum ? a + b
+                     : !(a < b || a > b)           ? as_float(combine(combiner, Scalar::float32, bits_of(a), bits_of(b)))
+                     : combiner == ir::Combiner::max_nan ? std::max(a, b)
+                                                         : std::min(a, b);
+    }
+  }
+  Register result = instruction.blank();
+  result.set(0, {bits_of(values[0])});
+  const auto words = std::bit_cast<std::array<uint32_t, register_bytes / 4>>(source.bytes);
+  const auto* found = std::ranges::find(words, bits_of(values[0]));
+  if (combiner != ir::Combiner::sum && found != words.end()) result.set(1, {static_cast<uint64_t>(found - words.begin())});
+  instruction.finish(result);
+}
+
 // Neighbours are joined first, as the hardware's tree does.
 void reduce_lanes(const VectorInstruction& instruction) {
   const std::string_view name = instruction.name();
@@ -124,6 +145,9 @@ void reduce_lanes(const VectorInstruction& instruction) {
   Register result = instruction.blank();
   const int64_t lanes = source.lanes();
   const int64_t group = name == "vcpadd" ? 2 : name[2] == 'g' ? lanes / 8 : lanes;
+  if (result.type == Scalar::float32 && group == lanes && source.is_meaningful() && instruction.has_all_lanes(4)) {
+    return reduce_floats(instruction, combiner, source);
+  }
   const uint64_t neutral = encode(result.type, combiner == sum ? 0 : combiner == max_nan ? -INFINITY : INFINITY);
   std::array<Number, register_bytes> values;
   for (int64_t lane = 0; lane < lanes; ++lane) {
@@ -148,19 +172,19 @@ void reduce_lanes(const VectorInstruction& instruction) {
 
 }  // namespace
 
-Model find_lane_model(std::string_view name) {
+LaneModel find_lane_model(std::string_view name) {
   const std::string_view stem = name.substr(1);
-  if (name == "pset" || name == "plt") return as_model<set_predicate>;
-  if (name == "vmov") return as_model<move_register>;
-  if (stem == "sel") return as_model<choose_lanes>;
-  if (name == "vselr") return as_model<permute_lanes>;
-  if (name == "vdupv") return as_model<spread_lane>;
-  if (name == "vci") return as_model<count_lanes>;
-  if (name.ends_with("intlv")) return as_model<weave_lanes>;
-  if (stem == "pack") return as_model<pack_lanes>;
-  if (stem == "unpack") return as_model<unpack_lanes>;
-  if (name.ends_with("sqz")) return as_model<squeeze_lanes>;
-  return name.starts_with("vc") ? as_model<reduce_lanes> : nullptr;
+  if (name == "pset" || name == "plt") return set_predicate;
+  if (name == "vmov") return move_register;
+  if (stem == "sel") return choose_lanes;
+  if (name == "vselr") return permute_lanes;
+  if (name == "vdupv") return spread_lane;
+  if (name == "vci") return count_lanes;
+  if (name.ends_with("intlv")) return weave_lanes;
+  if (stem == "pack") return pack_lanes;
+  if (stem == "unpack") return unpack_lanes;
+  if (name.ends_with("sqz")) return squeeze_lanes;
+  return name.starts_with("vc") ? reduce_lanes : nullptr;
 }
 
 }  // namespace tilewright::sim::npu

@@ -24,20 +24,15 @@ class UnifiedBuffer {
   Register load(int64_t byte, int64_t count) const {
     View view = bytes_at(view_, start_ + byte, count);
     view.may_overrun = true;
-    const Tile tile = work_.read(view);
-    require_fenced(view);
     Register value(Scalar::uint8);
-    std::ranges::copy(tile.bytes, value.bytes.begin());
-    std::ranges::copy(tile.origins, value.origins.begin());
+    work_.port.read_row(view, value.bytes.data(), value.origins.data());
+    require_fenced(view);
     return value;
   }
 
   void store(int64_t byte, const Register& value, int64_t first, int64_t count) const {
-    Tile tile(Scalar::uint8, count);
-    std::copy_n(&value.bytes[first], count, tile.bytes.begin());
-    for (int64_t step = 0; step < count; ++step) tile.taint(step, value.origins[first + step]);
     const View view = bytes_at(view_, start_ + byte, count);
-    work_.write(view, tile);
+    work_.port.write_row(view, &value.bytes[first], &value.origins[first]);
     const int64_t address = work_.port.address_of(view);
     work_.port.unfenced_stores.insert({address, {address + count, view.place, register_}});
   }
@@ -75,7 +70,11 @@ void load_register(const VectorInstruction& instruction) {
                                                           : 1;
   const int64_t count = register_bytes / spread;
   const UnifiedBuffer memory(instruction, 1, std::min(count, block_bytes));
-  const Register loaded = memory.load(0, count);
+  Register loaded = memory.load(0, count);
+  if (count == width) {
+    for (int64_t done = width; done < register_bytes; done *= 2) loaded.copy(done, loaded, 0, done);
+  }
+  if (count == width || spread == 1) return instruction.finish(loaded);
   Register result = instruction.blank();
   const bool repeats = !mode.starts_with("UNPK");
   for (int64_t lane = 0; lane < register_bytes / width; lane += repeats ? 1 : spread) {
@@ -129,6 +128,8 @@ void store_register(const VectorInstruction& instruction) {
   const int64_t width = instruction.width();
   if (mode == "ONEPT") {
     UnifiedBuffer(instruction, 0, width).store(0, instruction.source(0), 0, width);
+  } else if (!mode.starts_with("PK") && instruction.has_all_lanes(width)) {
+    UnifiedBuffer(instruction, 0, block_bytes).store(0, instruction.source(0), 0, register_bytes);
   } else {
     store_active(instruction, width,
                  width / (mode == "PK4"  ? 4
@@ -190,21 +191,20 @@ void store_predicate(const VectorInstruction& instruction) {
   UnifiedBuffer(instruction, 0, block_bytes).store(0, packed, 0, block_bytes);
 }
 
-void fence_registers(const Work& work) {
-  const std::string_view mode = work.op.attributes.text("mode");
-  if (mode == "VST_VLD" || mode == "VV_ALL") work.port.unfenced_stores.clear();
+void fence_registers(const VectorInstruction& instruction) {
+  if (instruction.mode() == "VST_VLD" || instruction.mode() == "VV_ALL") instruction.work().port.unfenced_stores.clear();
 }
 
 }  // namespace
 
-Model find_register_memory_model(std::string_view name) {
-  if (name == "vlds") return as_model<load_any>;
-  if (name == "vsts") return as_model<store_register>;
-  if (name == "vsstb") return as_model<store_blocks>;
-  if (name.starts_with("vgather")) return as_model<gather_lanes>;
-  if (name == "vscatter") return as_model<scatter_lanes>;
-  if (name == "plds") return as_model<load_predicate>;
-  if (name == "psts") return as_model<store_predicate>;
+LaneModel find_register_memory_model(std::string_view name) {
+  if (name == "vlds") return load_any;
+  if (name == "vsts") return store_register;
+  if (name == "vsstb") return store_blocks;
+  if (name.starts_with("vgather")) return gather_lanes;
+  if (name == "vscatter") return scatter_lanes;
+  if (name == "plds") return load_predicate;
+  if (name == "psts") return store_predicate;
   return name == "mem_bar" ? fence_registers : nullptr;
 }
 

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "ir/make.h"
+#include "sim/ascend/bulk.h"
 #include "sim/ascend/port.h"
 #include "support/integer.h"
 #include "targets/ascend/functions.h"
@@ -12,37 +13,6 @@
 
 namespace tilewright::sim::npu {
 namespace {
-
-using Floats = std::vector<float>;
-
-// Replaces each of the left values. Returns false if the function is not one of floats.
-bool apply_to_floats(std::string_view name, Floats& left, const Floats& right) {
-  const auto each = [&](std::string_view known, auto function) {
-    if (known != name) return false;
-    for (size_t index = 0; index < left.size(); ++index) left[index] = function(left[index], right[index]);
-    return true;
-  };
-  return each("add", [](float a, float b) { return a + b; }) ||
-         each("subtract", [](float a, float b) { return a - b; }) ||
-         each("multiply", [](float a, float b) { return a * b; }) ||
-         each("divide", [](float a, float b) { return a / b; }) ||
-         each("maximum", [](float a, float b) { return a > b || a != a ? a : b; }) ||
-         each("minimum", [](float a, float b) { return a < b || a != a ? a : b; }) ||
-         each("pow", [](float a, float b) { return std::pow(a, b); }) ||
-         each("leaky_relu", [](float a, float b) { return a < 0 ? a * b : a; }) ||
-         each("exp", [](float a, float) { return std::exp(a); }) ||
-         each("log", [](float a, float) { return std::log(a); }) ||
-         each("sqrt", [](float a, float) { return std::sqrt(a); }) ||
-         each("rsqrt", [](float a, float) { return 1 / std::sqrt(a); }) ||
-         each("reciprocal", [](float a, float) { return 1 / a; }) ||
-         each("abs", [](float a, float) { return std::fabs(a); }) ||
-         each("relu", [](float a, float) { return a < 0 ? 0 : a; }) ||
-         each("round_even", [](float a, float) { return std::nearbyint(a); }) ||
-         each("sigmoid", [](float a, float) { return 1 / (1 + std::exp(-a)); }) ||
-         each("silu", [](float a, float) { return a / (1 + std::exp(-a)); }) ||
-         each("sin", [](float a, float) { return std::sin(a); }) ||
-         each("cos", [](float a, float) { return std::cos(a); });
-}
 
 Tile apply_to_integers(std::string_view name, const Tile& left, const Tile& right) {
   using enum ir::ExprKind;
@@ -73,33 +43,54 @@ Tile apply_to_integers(std::string_view name, const Tile& left, const Tile& righ
 }
 
 void inherit(Tile& result, const Tile& source) {
-  for (int64_t index = 0; index < std::ssize(source.origins); ++index) result.taint(index, source.origins[index]);
+  if (source.origins.empty()) return;
+  result.origins.resize(result.count);
+  for (int64_t index = 0; index < result.count; ++index) {
+    result.origins[index] = std::max(result.origins[index], source.origins[index]);
+  }
 }
 
-Tile combined(std::string_view name, const Tile& left, const Tile& right) {
-  Tile result;
-  if (ir::Type(left.type).is_float()) {
-    Floats values = left.floats();
-    if (!apply_to_floats(name, values, &left == &right ? values : right.floats())) {
-      ir::internal_error("there is no function {} of floats", name);
+// A function that goes element by element.
+struct Elementwise {
+  explicit Elementwise(std::string_view function) : name(function), of_floats(find_float_function(function)) {}
+
+  // With no right operand, it is unary.
+  Tile operator()(Tile left, std::optional<Tile> right = std::nullopt) const {
+    const Scalar type = left.type;
+    if (right) inherit(left, *right);
+    if (!ir::Type(type).is_float()) {
+      Tile result = apply_to_integers(name, left, right ? *right : left);
+      result.origins = std::move(left.origins);
+      return result;
     }
-    result = Tile(left.type, values);
-  } else {
-    result = apply_to_integers(name, left, right);
+    if (of_floats == nullptr) ir::internal_error("there is no function {} of floats", name);
+    left = widened(std::move(left));
+    if (right) right = widened(std::move(*right));
+    of_floats(left.floats(), (right ? *right : left).floats().data());
+    return narrowed(std::move(left), type);
   }
-  inherit(result, left);
-  inherit(result, right);
-  return result;
-}
+
+  std::string_view name;
+  FloatFunction of_floats;
+};
+
+// What a statement's attributes say.
+struct VectorPlan {
+  const ascend::Function& function;
+  Elementwise elementwise;
+  std::string_view expand;
+  bool has_scratch;
+};
 
 class VectorUnit {
  public:
-  explicit VectorUnit(const Work& work)
+  VectorUnit(const Work& work, const VectorPlan& plan)
       : work_(work),
+        plan_(plan),
         attributes_(work.op.attributes),
-        function_(*ascend::find_function(attributes_.text("function"))),
+        function_(plan.function),
         target_(work.views[0]),
-        sources_(work.views.subspan(1, work.views.size() - (attributes_.flag("scratch") ? 2 : 1))) {}
+        sources_(work.views.subspan(1, work.views.size() - (plan.has_scratch ? 2 : 1))) {}
 
   void run() {
     // A reduction writes single values, which may stand anywhere.
@@ -109,7 +100,7 @@ class VectorUnit {
       require_apart(source);
     }
     const Tile result = compute();
-    if (attributes_.flag("scratch")) work_.port.spoil(work_.views.back());
+    if (plan_.has_scratch) work_.port.spoil(work_.views.back());
     if (result.count > target_.count()) fail_too_small(target_, result.count);
     work_.write(result.count == target_.count() ? target_ : target_.first(result.count), result);
   }
@@ -125,8 +116,10 @@ class VectorUnit {
     const auto bytes = [](const View& view, int64_t count) { return count * ir::Type(view.type).bits() / 8; };
     const int64_t distance = work_.port.address_of(target_) - work_.port.address_of(source);
     const bool keeps_pace =
-        attributes_.has("expand") ? source.count() == target_.count() : bytes(target_, 8) <= bytes(source, 8);
+        plan_.expand.empty() ? bytes(target_, 8) <= bytes(source, 8) : source.count() == target_.count();
     if (source.count() == 0 || (distance == 0 && function_.allows_overlap && keeps_pace)) return;
+    const auto reach = [&](const View& view) { return bytes(view, (view.rows - 1) * view.pitch + view.columns); };
+    if (distance >= reach(source) || -distance >= reach(target_)) return;
     const int64_t pitch = std::max<int64_t>(bytes(source, source.pitch), 1);
     for (int64_t row = 0; row < target_.rows; ++row) {
       const int64_t begin = distance + bytes(target_, row * target_.pitch);
@@ -147,23 +140,24 @@ class VectorUnit {
   // Source `index`, or else the scalar, with an element for each of `count`.
   Tile spread(size_t index, ir::Scalar type, int64_t count) const {
     const bool is_scalar = index >= sources_.size();
-    if (!is_scalar && !attributes_.has("expand")) return source(index, count);
-    Tile result(type, count);
+    if (!is_scalar && plan_.expand.empty()) return source(index, count);
+    Tile result = Tile::unset(type, count);
     if (is_scalar) {
-      result.fill(work_.operands[0]);
+      result.fill(work_.operands[0], 0, count);
       return result;
     }
     const Tile values = work_.read(sources_[index]);
     if (count == 0) return result;
     if (values.count == 0 || count % values.count != 0) fail_too_small(sources_[index], count);
-    const bool is_by_row = attributes_.text("expand") == "rows";
+    const bool is_by_row = plan_.expand == "rows";
     const int64_t length = is_by_row ? count / values.count : values.count;
-    Tile row = is_by_row ? Tile(type, length) : values;
-    for (int64_t first = 0; first < count; first += length) {
-      if (is_by_row) row.fill(values.get(first / length));
-      std::memcpy(result.bytes.data() + first * ir::Type(type).bits() / 8, row.bytes.data(), row.bytes.size());
-      for (int64_t column = 0; column < std::ssize(row.origins); ++column)
-        result.taint(first + column, row.origins[column]);
+    for (int64_t row = 0; row < count / length; ++row) {
+      if (is_by_row) {
+        result.fill(values.get(row), row * length, length);
+        continue;
+      }
+      std::ranges::copy(values.bytes(), &result.bytes()[row * values.bytes().size()]);
+      result.origins.insert(result.origins.end(), values.origins.begin(), values.origins.end());
     }
     return result;
   }
@@ -171,15 +165,12 @@ class VectorUnit {
   Tile compute() const {
     const std::string_view name = function_.name;
     const int64_t count = target_.count();
-    if (function_.form == ascend::Form::unary) {
-      const Tile a = source(0, count);
-      return combined(name, a, a);
+    if (function_.form == ascend::Form::unary) return plan_.elementwise(source(0, count));
+    if (function_.form == ascend::Form::binary) {
+      Tile result = plan_.elementwise(source(0, count), spread(1, target_.type, count));
+      static const Elementwise add("add");
+      return function_.reads_destination ? add(work_.read(target_), std::move(result)) : std::move(result);
     }
-    if (name == "multiply_add") {
-      return combined("add", work_.read(target_),
-                      combined("multiply", source(0, count), spread(1, target_.type, count)));
-    }
-    if (function_.form == ascend::Form::binary) return combined(name, source(0, count), spread(1, target_.type, count));
     if (name == "fill" || name == "broadcast") return spread(0, target_.type, count);
     if (name == "cast") return converted(source(0, count), target_.type, attributes_.text("rounding", "even"));
     if (name == "transpose") return transposed(source(0, count), sources_[0].rows);
@@ -202,47 +193,51 @@ class VectorUnit {
     return result;
   }
 
-  // The hardware sums floats in a tree, which float64 stands in for.
   Tile reduce() const {
     const View& view = sources_[0];
-    const Tile tile = work_.read(view);
+    Tile tile = work_.read(view);
+    if (tile.count == 0) return {target_.type, 0};
     const bool joins_rows = attributes_.integer("axis") == 1;
     const ir::Combiner combiner = ir::combiner_of(work_.op);
     Tile result(target_.type, joins_rows ? view.rows : view.columns);
-    if (tile.count == 0) return {target_.type, 0};
-    const Floats values = tile.floats();
-    const bool is_float = ir::Type(tile.type).is_float();
-    const int64_t stride = joins_rows ? 1 : view.columns;
-    for (int64_t line = 0; line < result.count; ++line) {
-      const int64_t first = joins_rows ? line * view.columns : line;
-      const int64_t end = first + tile.count / result.count * stride;
-      double total = values[first];
-      Number joined = tile.get(first);
-      for (int64_t index = first + stride; index < end; index += stride) {
-        const double value = values[index];
-        joined.origin = std::max(joined.origin, tile.origin(index));
-        if (!is_float) {
-          joined.bits = combine(combiner, tile.type, joined.bits, tile.get(index).bits);
-        } else if (combiner == ir::Combiner::sum) {
-          total += value;
-        } else if (value != value || (combiner == ir::Combiner::max ? value > total : value < total)) {
-          total = value;
-        }
+    const auto line_of = [&](int64_t index) { return joins_rows ? index / view.columns : index % view.columns; };
+    if (ir::Type(tile.type).is_float()) {
+      tile = widened(std::move(tile));
+      std::vector<double> totals(result.count);
+      if (!joins_rows) join_columns(combiner, tile.floats(), totals);
+      for (int64_t line = 0; line < result.count; ++line) {
+        if (joins_rows) totals[line] = join_row(combiner, tile.floats().subspan(line * view.columns, view.columns));
+        result.set(line, {encode(result.type, totals[line])});
       }
-      result.set(line, {is_float ? encode(result.type, total) : joined.bits, joined.origin});
+    } else {
+      for (int64_t index = 0; index < tile.count; ++index) {
+        const bool is_first = joins_rows ? index % view.columns == 0 : index < view.columns;
+        const uint64_t bits = tile.get(index).bits;
+        const int64_t line = line_of(index);
+        result.set(line, {is_first ? bits : combine(combiner, tile.type, result.get(line).bits, bits)});
+      }
+    }
+    for (int64_t index = 0; index < std::ssize(tile.origins); ++index) {
+      if (tile.origins[index] != 0) result.taint(line_of(index), tile.origins[index]);
     }
     if (attributes_.flag("clear")) return result;
     if (target_.count() < result.count) fail_too_small(target_, result.count);
-    const Tile old = work_.read(target_.count() == result.count ? target_ : target_.first(result.count));
-    return combined(combiner == ir::Combiner::sum   ? "add"
-                    : combiner == ir::Combiner::max ? "maximum"
-                                                    : "minimum",
-                    old, result);
+    Tile old = work_.read(target_.count() == result.count ? target_ : target_.first(result.count));
+    const Elementwise join(combiner == ir::Combiner::sum ? "add" : combiner == ir::Combiner::max ? "maximum" : "minimum");
+    return join(std::move(old), std::move(result));
   }
 
   Tile compare() const {
-    const Tile a = work_.read(sources_[0]);
-    const Tile b = spread(1, a.type, a.count);
+    Tile a = work_.read(sources_[0]);
+    Tile b = spread(1, a.type, a.count);
+    const bool is_float = ir::Type(a.type).is_float();
+    if (is_float) {
+      a = widened(std::move(a));
+      b = widened(std::move(b));
+    }
+    const auto value = [&](const Tile& tile, int64_t index) {
+      return is_float ? tile.floats()[index] : static_cast<double>(tile.get(index).integer());
+    };
     const std::string_view mode = attributes_.text("mode");
     const bool if_less = mode[0] == 'L' || mode == "NE";
     const bool if_greater = mode[0] == 'G' || mode == "NE";
@@ -250,10 +245,10 @@ class VectorUnit {
     const int bits = ir::Type(target_.type).bits();
     Tile result(target_.type, ceil_divide(a.count, bits));
     for (int64_t index = 0; index < a.count; ++index) {
-      const double left = decode(a.type, a.get(index).bits);
-      const double right = decode(a.type, b.get(index).bits);
+      const double left = value(a, index);
+      const double right = value(b, index);
       const bool holds = left < right ? if_less : left > right ? if_greater : left == right ? if_equal : mode == "NE";
-      result.bytes[index / 8] |= (holds ? 1 : 0) << index % 8;
+      result.bytes()[index / 8] |= (holds ? 1 : 0) << index % 8;
       const Origin origin = std::max(a.origin(index), b.origin(index));
       if (origin == 0) continue;
       Machine& machine = work_.port.machine;
@@ -268,7 +263,7 @@ class VectorUnit {
   Number bit(const Tile& mask, int64_t index) const {
     const Origin origin = mask.origins.empty() ? 0 : mask.origins[index / ir::Type(mask.type).bits()];
     const bool is_spoiled = origin != 0 && (work_.port.machine.cause_of(origin).bits >> index % 8 & 1) != 0;
-    return {static_cast<uint64_t>(mask.bytes[index / 8] >> index % 8 & 1), is_spoiled ? origin : Origin{0}};
+    return {static_cast<uint64_t>(mask.bytes()[index / 8] >> index % 8 & 1), is_spoiled ? origin : Origin{0}};
   }
   Tile mask(size_t index, int64_t count) const {
     return source(index, ceil_divide(count, ir::Type(sources_[index].type).bits()));
@@ -281,10 +276,10 @@ class VectorUnit {
     const Tile bits = mask(0, period);
     const Tile others = spread(2, target_.type, count);
     Tile result = source(1, count);
-    for (int64_t index = 0; index < count; ++index) {
-      const Number keeps = bit(bits, index % period);
+    for (int64_t index = 0, place = 0; index < count; ++index, place = place + 1 == period ? 0 : place + 1) {
+      const Number keeps = bit(bits, place);
       if (keeps.bits == 0) result.set(index, others.get(index));
-      result.taint(index, keeps.origin);
+      if (keeps.origin != 0) result.taint(index, keeps.origin);
     }
     return result;
   }
@@ -337,27 +332,28 @@ class VectorUnit {
   }
 
   Tile sort() const {
-    const Tile values = source(0, std::max<int64_t>(work_.meaningful(work_.operands[0]), 0));
-    Floats keys = values.floats();
-    keys.resize(round_up(values.count, 32), -INFINITY);
+    const Tile values = widened(source(0, std::max<int64_t>(work_.meaningful(work_.operands[0]), 0)));
+    std::vector<float> keys(round_up(values.count, 32), -INFINITY);
+    std::ranges::copy(values.floats(), keys.begin());
     const std::vector<int64_t> order = descending(keys);
-    Floats pairs;
-    for (int64_t rank = 0; rank < std::min(std::ssize(order), target_.count() / 2); ++rank) {
-      pairs.insert(pairs.end(), {keys[order[rank]], static_cast<float>(order[rank])});
+    Tile pairs(Scalar::float32, 2 * std::min(std::ssize(order), target_.count() / 2));
+    for (int64_t rank = 0; rank < pairs.count / 2; ++rank) {
+      pairs.floats()[2 * rank] = keys[order[rank]];
+      pairs.floats()[2 * rank + 1] = static_cast<float>(order[rank]);
     }
-    return spoiled_by(Tile(target_.type, pairs), values);
+    return spoiled_by(narrowed(std::move(pairs), target_.type), values);
   }
 
   Tile sort_groups() const {
     const Tile values = source(0, sources_[0].count() / 32 * 32);
     const Tile tags = source(1, values.count);
-    const Floats keys = values.floats();
+    const Tile keys = widened(source(0, values.count));
     Tile result(target_.type, values.count * 64 / ir::Type(target_.type).bits());
     for (int64_t first = 0; first < values.count; first += 32) {
-      const std::vector<int64_t> order = descending(std::span(keys).subspan(first, 32));
+      const std::vector<int64_t> order = descending(keys.floats().subspan(first, 32));
       for (int64_t rank = 0; rank < 32; ++rank) {
         const uint64_t record = values.get(first + order[rank]).bits | tags.get(first + order[rank]).bits << 32;
-        std::memcpy(result.bytes.data() + (first + rank) * 8, &record, 8);
+        std::memcpy(result.bytes().data() + (first + rank) * 8, &record, 8);
       }
     }
     return spoiled_by(spoiled_by(std::move(result), tags), values);
@@ -382,6 +378,7 @@ class VectorUnit {
   }
 
   const Work& work_;
+  const VectorPlan& plan_;
   const ir::Attributes& attributes_;
   const ascend::Function& function_;
   const View& target_;
@@ -392,7 +389,10 @@ class VectorUnit {
 
 Model find_vector_model(const ir::Op& op) {
   if (!op.is(ascend::ops::vector)) return nullptr;
-  return [](const Work& work) { VectorUnit(work).run(); };
+  const ascend::Function& function = *ascend::find_function(op.attributes.text("function"));
+  const VectorPlan plan{function, Elementwise(function.reads_destination ? "multiply" : function.name),
+                        op.attributes.text("expand"), op.attributes.flag("scratch")};
+  return [plan](const Work& work) { VectorUnit(work, plan).run(); };
 }
 
 }  // namespace tilewright::sim::npu

@@ -3,57 +3,33 @@
 #include <algorithm>
 #include <cstring>
 
+#include "sim/ascend/bulk.h"
 #include "sim/ascend/port.h"
 
 namespace tilewright::sim::npu {
-namespace {
 
-uint16_t half_of(float value) {
-  const uint32_t bits = std::bit_cast<uint32_t>(value);
-  const uint32_t sign = bits >> 16 & 0x8000;
-  const uint32_t magnitude = bits & 0x7FFFFFFF;
-  if (magnitude > 0x7F800000) return 0x7FFF;
-  if (magnitude >= 0x47800000) return sign | 0x7C00;
-  // A float32 near 0.5 has the spacing of float16's subnormals, so this sum does their rounding.
-  if (magnitude < 0x38800000) return sign | (std::bit_cast<uint32_t>(as_float(magnitude) + 0.5F) - 0x3F000000);
-  return sign | (magnitude - 0x38000000 + 0xFFF + (magnitude >> 13 & 1)) >> 13;
+Tile Tile::unset(ir::Scalar element, int64_t elements) {
+  Tile tile;
+  tile.type = element;
+  tile.count = elements;
+  tile.size_ = (elements * ir::Type(element).bits() + 7) / 8;
+  tile.bytes_ = std::make_unique_for_overwrite<uint8_t[]>(tile.size_);
+  return tile;
 }
 
-uint16_t brain_float_of(float value) {
-  const uint32_t bits = std::bit_cast<uint32_t>(value);
-  return (bits & 0x7FFFFFFF) > 0x7F800000 ? 0x7FFF : (bits + 0x7FFF + (bits >> 16 & 1)) >> 16;
-}
-
-}  // namespace
-
-Tile::Tile(ir::Scalar element, int64_t elements)
-    : type(element), count(elements), bytes((elements * ir::Type(element).bits() + 7) / 8) {}
-
-Tile::Tile(ir::Scalar element, std::span<const float> values) : Tile(element, std::ssize(values)) {
-  if (count == 0) return;
-  if (type == Scalar::float32) {
-    std::memcpy(bytes.data(), values.data(), bytes.size());
-  } else if (type == Scalar::float16 || type == Scalar::bfloat16) {
-    uint8_t* out = bytes.data();
-    const bool is_half = type == Scalar::float16;
-    for (const float value : values) {
-      const uint16_t narrow = is_half ? half_of(value) : brain_float_of(value);
-      std::memcpy(std::exchange(out, out + 2), &narrow, 2);
-    }
-  } else {
-    for (int64_t index = 0; index < count; ++index) set(index, {encode(type, values[index])});
-  }
+Tile::Tile(ir::Scalar element, int64_t elements) : Tile(unset(element, elements)) {
+  std::memset(bytes_.get(), 0, size_);
 }
 
 Number Tile::get(int64_t index) const {
   const Width width(type);
   uint64_t bits = 0;
   if (width.bits() == 32) {
-    std::memcpy(&bits, bytes.data() + index * 4, 4);
+    std::memcpy(&bits, bytes_.get() + index * 4, 4);
   } else if (width.bits() <= 8) {
-    bits = bytes[index * width.bits() / 8] >> (index * width.bits() % 8);
+    bits = bytes_[index * width.bits() / 8] >> (index * width.bits() % 8);
   } else {
-    std::memcpy(&bits, bytes.data() + index * width.bits() / 8, width.bits() / 8);
+    std::memcpy(&bits, bytes_.get() + index * width.bits() / 8, width.bits() / 8);
   }
   return {width.wrap(bits), origin(index)};
 }
@@ -61,50 +37,60 @@ Number Tile::get(int64_t index) const {
 void Tile::set(int64_t index, Number value) {
   const int bits = ir::Type(type).bits();
   if (bits == 32) {
-    std::memcpy(bytes.data() + index * 4, &value.bits, 4);
+    std::memcpy(bytes_.get() + index * 4, &value.bits, 4);
   } else if (bits < 8) {
     const int shift = index % 2 == 0 ? 0 : 4;
-    bytes[index / 2] = (bytes[index / 2] & ~(0xF << shift)) | (value.bits & 0xF) << shift;
+    bytes_[index / 2] = (bytes_[index / 2] & ~(0xF << shift)) | (value.bits & 0xF) << shift;
   } else {
-    std::memcpy(bytes.data() + index * bits / 8, &value.bits, bits / 8);
+    std::memcpy(bytes_.get() + index * bits / 8, &value.bits, bits / 8);
   }
   if (!origins.empty()) origins[index] = 0;
   taint(index, value.origin);
 }
 
-void Tile::taint(int64_t index, Origin origin) {
+void Tile::taint(int64_t index, Origin origin, int64_t length) {
   if (origin == 0) return;
   origins.resize(count);
-  origins[index] = origin;
+  std::fill_n(origins.begin() + index, length, origin);
 }
 
-void Tile::fill(Number value) {
-  if (count == 0) return;
-  for (int64_t index = 0; index < std::min<int64_t>(count, 2); ++index) set(index, value);
-  for (size_t done = ir::Type(type).bits() / 4; done < bytes.size(); done *= 2) {
-    std::memcpy(bytes.data() + done, bytes.data(), std::min(done, bytes.size() - done));
+void Tile::fill(Number value, int64_t first, int64_t length) {
+  const int bits = ir::Type(type).bits();
+  const bool is_in_bytes = (first | length) * bits % 8 == 0;
+  const int64_t seed = is_in_bytes ? std::min<int64_t>(length, 2) : length;
+  for (int64_t index = 0; index < seed; ++index) set(first + index, value);
+  uint8_t* start = bytes_.get() + first * bits / 8;
+  for (int64_t done = seed; done < length; done *= 2) {
+    std::memcpy(start + done * bits / 8, start, std::min(done, length - done) * bits / 8);
   }
-  origins.assign(value.origin == 0 ? 0 : count, value.origin);
+  if (value.origin != 0) origins.resize(count);
+  if (!origins.empty()) std::fill_n(origins.begin() + first, length, value.origin);
 }
 
-std::vector<float> Tile::floats() const {
-  std::vector<float> values(count);
-  if (count == 0) return values;
-  if (type == Scalar::float32) {
-    std::memcpy(values.data(), bytes.data(), bytes.size());
-  } else if (type == Scalar::float16 || type == Scalar::bfloat16) {
-    const float* table = value_table(type);
-    const uint8_t* in = bytes.data();
-    for (float& value : values) {
-      value = table[in[0] | in[1] << 8];
-      in += 2;
+Tile widened(Tile tile) {
+  if (tile.type == Scalar::float32) return tile;
+  Tile result = Tile::unset(Scalar::float32, tile.count);
+  const std::span<float> values = result.floats();
+  if (const float* table = ir::Type(tile.type).bits() == 8 ? value_table(tile.type) : nullptr) {
+    std::ranges::transform(tile.bytes(), values.begin(), [&](uint8_t byte) { return table[byte]; });
+  } else if (!widen(tile.type, tile.bytes().data(), values)) {
+    for (int64_t index = 0; index < tile.count; ++index) {
+      values[index] = static_cast<float>(decode(tile.type, tile.get(index).bits));
     }
-  } else if (type == Scalar::int8) {
-    std::ranges::transform(bytes, values.begin(), [](uint8_t byte) { return static_cast<int8_t>(byte); });
-  } else {
-    for (int64_t index = 0; index < count; ++index) values[index] = static_cast<float>(decode(type, get(index).bits));
   }
-  return values;
+  result.origins = std::move(tile.origins);
+  return result;
+}
+
+Tile narrowed(Tile floats, ir::Scalar type) {
+  if (type == Scalar::float32) return floats;
+  Tile result = Tile::unset(type, floats.count);
+  if (!narrow(type, floats.floats(), result.bytes().data())) {
+    result = Tile(type, floats.count);
+    for (int64_t index = 0; index < floats.count; ++index) result.set(index, {encode(type, floats.floats()[index])});
+  }
+  result.origins = std::move(floats.origins);
+  return result;
 }
 
 Tile Work::read(const View& view) const { return port.read(view); }

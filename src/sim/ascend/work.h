@@ -1,6 +1,8 @@
 // One instruction, as its model sees it. Models only compute: reading and writing do all the checks.
 #pragma once
 
+#include <functional>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -20,27 +22,35 @@ struct Number {
 };
 
 // Elements on their way, dense and row-major.
-struct Tile {
+class Tile {
+ public:
   ir::Scalar type = ir::Scalar::uint8;
   int64_t count = 0;
-  std::vector<uint8_t> bytes;
   std::vector<Origin> origins;  // One for each element, or none if all are meaningful.
 
   Tile() = default;
   Tile(ir::Scalar element, int64_t elements);  // Zeros.
-  Tile(ir::Scalar element, std::span<const float> values);
+  static Tile unset(ir::Scalar element, int64_t elements);
+
+  std::span<uint8_t> bytes() const { return {bytes_.get(), size_}; }
+  std::span<float> floats() const { return {reinterpret_cast<float*>(bytes_.get()), size_ / sizeof(float)}; }
 
   Number get(int64_t index) const;
   void set(int64_t index, Number value);
   Origin origin(int64_t index) const { return origins.empty() ? 0 : origins[index]; }
-  void taint(int64_t index, Origin origin);  // Does nothing for origin 0.
-  void fill(Number value);
-  std::vector<float> floats() const;
+  void taint(int64_t index, Origin origin, int64_t length = 1);  // Does nothing for origin 0.
+  void fill(Number value, int64_t first, int64_t length);
+
+ private:
+  std::unique_ptr<uint8_t[]> bytes_;
+  size_t size_ = 0;
 };
 
+Tile widened(Tile tile);                      // To float32.
+Tile narrowed(Tile floats, ir::Scalar type);  // From it, to the nearest.
 Tile transposed(const Tile& tile, int64_t rows);
 // As the function "cast" of targets/ascend/functions.h. To its own type, a float rounds to a whole number.
-Tile converted(const Tile& tile, ir::Scalar type, std::string_view rounding);
+Tile converted(Tile tile, ir::Scalar type, std::string_view rounding);
 
 struct Place;
 
@@ -75,7 +85,8 @@ struct Work {
   [[noreturn]] void fail(std::string_view message, std::string_view hint) const;
 };
 
-using Model = void (*)(const Work& work);
+// It holds what it needs of the statement's attributes, so that they are looked up only once.
+using Model = std::function<void(const Work& work)>;
 
 // Null if the statement is not one of theirs.
 Model find_tile_model(const ir::Op& op);
