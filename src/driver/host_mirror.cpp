@@ -64,7 +64,7 @@ void launch_on_host(runtime::Executable& executable, const ir::Program& program,
                     const runtime::Binding& binding, void* stream) {
   if (binding.device.is_npu()) throw ir::ArgumentError(program.span, "the simulator cannot read an NPU's memory");
   if (!binding.device.is_cuda()) {
-    executable.launch({binding.slots});
+    executable.launch({.slots = binding.slots, .bytes = binding.bytes});
     return;
   }
   refuse_device_addresses(program, binding);
@@ -76,7 +76,7 @@ void launch_on_host(runtime::Executable& executable, const ir::Program& program,
     cuda::copy_to_host(device, mirror.data(), mirror.begin, mirror.end - mirror.begin, stream);
     for (const size_t slot : mirror.slots) slots[slot] += reinterpret_cast<uint64_t>(mirror.data()) - mirror.begin;
   }
-  executable.launch({slots});
+  executable.launch({.slots = slots, .bytes = binding.bytes});
   for (Mirror& mirror : mirrors) {
     if (mirror.is_written) cuda::copy_to_device(device, mirror.begin, mirror.data(), mirror.end - mirror.begin, stream);
   }

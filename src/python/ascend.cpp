@@ -1,5 +1,6 @@
 // The builder's operations for Ascend kernels.
 #include <nanobind/stl/map.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
@@ -8,6 +9,7 @@
 #include "python/bindings.h"
 #include "targets/ascend/build.h"
 #include "targets/ascend/build_mainline.h"
+#include "targets/ascend/chip.h"
 
 namespace nb = nanobind;
 
@@ -51,6 +53,15 @@ void bind_ascend(nb::module_& module) {
       .def("end_mainline_kernel", &ascend::end_mainline_kernel)
       .def("ascend_run", &ascend::run_from)
       .def("ascend_alias", &ascend::alias);
+  // Its groups of cores, and the usable bytes of each memory.
+  module.def("ascend_chip", [](bool is_950) {
+    const ascend::Chip chip = is_950 ? ascend::Chip::a5 : ascend::Chip::a3;
+    std::vector<int64_t> capacities;
+    for (const ascend::Memory memory : ascend::on_chip_memories) {
+      capacities.push_back(ascend::capacity_of(chip, memory, false).usable);
+    }
+    return std::pair(ascend::group_count(chip), capacities);
+  });
   // Empty for a program that is not Ascend's.
   module.def("ascend_dialect", [](const ir::Program& program) {
     return std::string(program.kernels.empty() ? "" : program.kernels.front().attributes.text("dialect"));

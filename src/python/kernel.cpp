@@ -42,6 +42,10 @@ void read_integer(nb::handle number, Argument& argument) {
   throw std::invalid_argument("is too large for any type");
 }
 
+void warn(const std::string& message) {
+  if (PyErr_WarnEx(PyExc_UserWarning, message.c_str(), 1) != 0) nb::raise_python_error();
+}
+
 // torch is tracing a program, and wants the call recorded rather than run.
 struct TracedTensor : std::runtime_error {
   TracedTensor() : std::runtime_error("a tensor that torch is tracing has no memory") {}
@@ -53,8 +57,9 @@ class Invocation {
 
   // Everything before the launch. It writes to no tensor.
   void bind(const nb::tuple& objects) {
-    binder_.check_count(objects.size());
-    std::vector<Argument> arguments(objects.size());
+    const std::optional<std::string> surplus = binder_.surplus(objects.size());
+    surplus ? warn(*surplus) : binder_.check_count(objects.size());
+    std::vector<Argument> arguments(binder_.argument_count());
     for (size_t position = 0; position < arguments.size(); ++position) {
       try {
         read(objects[position], arguments[position]);
@@ -65,6 +70,7 @@ class Invocation {
         arguments[position].kind = Argument::Kind::address;
     }
     binding_ = binder_.bind(arguments);
+    for (const std::string& warning : binding_.warnings) warn(warning);
     if (binding_.first_tensor) {
       like_ = objects[*binding_.first_tensor];
       framework_ = Framework::of(like_);

@@ -5,6 +5,7 @@
 #include "runtime/binder.h"
 
 #include <algorithm>
+#include <set>
 
 #include "ir/traverse.h"
 #include "runtime/float_bits.h"
@@ -84,6 +85,7 @@ class Binder::Attempt {
       if (!is_known(*observation.formula)) bind_symbol(observation.formula->symbols[0], observation);
     }
     check_symbols();
+    for (const size_t position : misshapen_) take_as_declared(position);
     for (size_t position = 0; position < arguments_.size(); ++position) {
       if (arguments_[position].kind == Kind::address) bind_address(position);
     }
@@ -178,19 +180,35 @@ class Binder::Attempt {
           .hint("pass a contiguous copy");
     }
     if (tensor.element_bits() != formal.type.bits()) unpack(position);
-    if (binder_.shape_rule_ == ShapeRule::same_elements && formal.strides.empty() && tensor.geometry.is_dense())
-      reshape(formal, tensor.geometry);
     match_geometry(position);
   }
 
-  // Only where there is one reading: the same elements in another shape, or the leading part of a longer tensor.
-  void reshape(const Formal& formal, Geometry& given) const {
-    while (given.rank > formal.shape.size() && given.extents[given.rank - 1] == 1) --given.rank;
-    if (!std::ranges::all_of(formal.shape, [](const Formula& extent) { return extent.symbols.empty(); })) return;
+  // The adapter's kernels get bare pointers, and its programs count on that.
+  bool may_be_misshapen(size_t position) const {
+    return binder_.shape_rule_ == ShapeRule::bare_memory && binder_.argument(position).strides.empty() &&
+           arguments_[position].tensor.geometry.is_dense();
+  }
+
+  // The same elements in another rank have one reading, and so has the leading part of a longer tensor. A shorter one
+  // is safe only on the simulator, which tests each access against the memory that is really there.
+  void take_as_declared(size_t position) {
+    const Formal& formal = binder_.argument(position);
+    if (!std::ranges::all_of(formal.shape, [&](const Formula& extent) { return is_known(extent); })) {
+      throw mismatch({.position = position});
+    }
     const Geometry declared = evaluate_geometry(formal);
-    const bool is_longer = given.rank == declared.rank && given.count() > declared.count() &&
-                           std::ranges::equal(given.shape().subspan(1), declared.shape().subspan(1));
-    if (given.count() == declared.count() ? given.rank != declared.rank : is_longer) given = declared;
+    const Geometry& given = arguments_[position].tensor.geometry;
+    if (given.count() < declared.count() && binding_.device.is_npu()) {
+      throw mismatch({.position = position}).hint("declare the extent that varies with T.symbolic");
+    }
+    const bool has_one_reading = given.rank != declared.rank
+                                     ? given.count() == declared.count()
+                                     : given.count() > declared.count() &&
+                                           std::ranges::equal(given.shape().subspan(1), declared.shape().subspan(1));
+    if (has_one_reading) return;
+    binding_.warnings.push_back(
+        format("argument `{}` of `{}` has shape ({}), but its memory is read as the declared ({})", formal.name(),
+               binder_.name_, join(given.shape()), join(declared.shape())));
   }
 
   void bind_address(size_t position) {
@@ -227,8 +245,14 @@ class Binder::Attempt {
   void match_geometry(size_t position) {
     const Formal& formal = binder_.argument(position);
     const Geometry& geometry = arguments_[position].tensor.geometry;
-    if (geometry.rank != formal.shape.size()) throw mismatch({.position = position});
-    for (size_t axis = 0; axis < geometry.rank; ++axis) {
+    size_t rank = geometry.rank;
+    if (rank != formal.shape.size()) {
+      if (!may_be_misshapen(position)) throw mismatch({.position = position});
+      misshapen_.insert(position);
+      while (rank > formal.shape.size() && geometry.extents[rank - 1] == 1) --rank;
+      if (rank != formal.shape.size()) return;
+    }
+    for (size_t axis = 0; axis < rank; ++axis) {
       observe({&formal.shape[axis], geometry.extents[axis], position, false});
     }
     if (formal.strides.empty()) {
@@ -257,7 +281,9 @@ class Binder::Attempt {
   void observe(const Observation& observation) {
     const Formula& formula = *observation.formula;
     if (is_known(formula)) {
-      if (formula.value.evaluate(binding_.slots) != observation.value) throw mismatch(observation);
+      if (formula.value.evaluate(binding_.slots) == observation.value) return;
+      if (!may_be_misshapen(observation.position)) throw mismatch(observation);
+      misshapen_.insert(observation.position);
     } else if (formula.source.is(ir::ExprKind::variable)) {
       bind_symbol(formula.symbols[0], observation);
     } else {
@@ -409,6 +435,7 @@ class Binder::Attempt {
   std::vector<size_t> origins_;  // For each symbol's slot, the position of the argument that bound it.
   std::vector<Observation> postponed_;
   std::vector<Observation> unusable_strides_;
+  std::set<size_t> misshapen_;  // Positions.
   Binding binding_;
 };
 
@@ -433,6 +460,16 @@ Binder::Binder(const ir::Program& program, ShapeRule shape_rule)
 Binding Binder::bind(std::span<Argument> arguments) const {
   check_count(arguments.size());
   return Attempt(*this, arguments).run();
+}
+
+std::optional<std::string> Binder::surplus(size_t count) const {
+  if (shape_rule_ == ShapeRule::exact || count <= argument_count() || count > formals_.size()) return std::nullopt;
+  std::vector<std::string> names;
+  for (size_t slot = argument_count(); slot < count; ++slot) {
+    if (!formals_[slot].is_allocated()) return std::nullopt;
+    names.push_back(formals_[slot].name());
+  }
+  return format("`{}` allocates {} itself, so what is passed for that is not written", name_, join(names));
 }
 
 void Binder::check_count(size_t count) const {

@@ -17,6 +17,7 @@ struct Binding {
   std::vector<Allocation> allocations;
   std::optional<size_t> first_tensor;  // Its position in the call. Every tensor is on its device.
   dlpack::Device device;
+  std::vector<std::string> warnings;
 };
 
 // The name of the type that holds these elements. Four-bit ones are packed, and lanes lengthen the last axis.
@@ -38,6 +39,8 @@ class Binder {
 
   // These are for the problems that show while a call is being converted.
   void check_count(size_t count) const;
+  // The Ascend adapter ignores tensors that are passed for trailing outputs. If this call has such, the warning.
+  std::optional<std::string> surplus(size_t count) const;
   ir::ArgumentError error(const Formal& formal, std::string_view problem) const;
   ir::ArgumentError error(std::string_view problem) const;
 

@@ -13,6 +13,7 @@ struct Call {
   std::span<const uint64_t> slots;
   int device = 0;
   void* stream = nullptr;
+  std::span<const int64_t> bytes;  // For a simulator: how much memory each slot's tensor spans.
 };
 
 // A program that is ready to run somewhere. Any number of threads may launch it at once.

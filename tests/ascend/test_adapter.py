@@ -223,9 +223,36 @@ def test_a_tensor_may_come_flat_or_longer_but_not_shorter_or_recut():
     compiled = tilewright.compile(kernel, out_idx=1)
     for given in (A[:2].ravel(), A):
         np.testing.assert_array_equal(compiled(given), A[:2])
-    for given in (A[0], A[:2].reshape(4, 16)):
-        with pytest.raises(tilewright.ArgumentError, match="but it is declared with"):
-            compiled(given)
+    with pytest.warns(UserWarning, match=r"has shape \(4, 16\), but its memory is read as the declared \(2, 32\)"):
+        np.testing.assert_array_equal(compiled(A[:2].reshape(4, 16)), A[:2])
+    with pytest.warns(UserWarning, match="declared"), pytest.raises(tilewright.CheckError, match="outside `x`"):
+        compiled(A[0])
+    ignored = np.zeros((2, 32), np.float32)
+    with pytest.warns(UserWarning, match="allocates y itself"):
+        np.testing.assert_array_equal(compiled(A, ignored), A[:2])
+    assert not ignored.any()
+    with pytest.raises(tilewright.ArgumentError, match="takes 1 argument"):
+        compiled(A, ignored, ignored)
+
+
+@pytest.mark.parametrize("configs", [{}, {tilewright.PassConfigKey.TL_ASCEND_AUTO_SYNC: True}])
+def test_an_accumulator_can_be_set_to_zero(configs):
+    @T.prim_func
+    def kernel(a: T.Tensor((32, 32), "float16"), c: T.Tensor((32, 32), "float32"), trips: T.int32):
+        with T.Kernel(1, is_npu=True):
+            tile, total = T.alloc_L1((32, 32), "float16"), T.alloc_L0C((32, 32), "float32")
+            for i, j in T.Parallel(32, 32):
+                total[i, j] = 0
+            T.copy(a, tile)
+            for _ in T.serial(trips):
+                T.gemm_v0(tile, tile, total)
+            T.copy(total, c)
+
+    compiled = tilewright.compile(kernel, out_idx=1, pass_configs=configs)
+    a = (np.arange(1024).reshape(32, 32) % 5).astype(np.float16)
+    for trips in (0, 2):
+        np.testing.assert_array_equal(compiled(a, trips), trips * (a.astype(np.float32) @ a))
+    assert "TMATMUL" in compiled.get_kernel_source() or "matmul" in compiled.get_kernel_source()
 
 
 def test_the_unwritten_bits_of_a_mask_spoil_only_their_own_elements():

@@ -1,5 +1,6 @@
-"""The part of TileLang's `carver` that describes the GPU. Its schedule recommender is not provided."""
+"""The parts of TileLang's `carver` that describe the hardware, and that suggest tiles for a product on Ascend."""
 
 from tilewright.carver import arch
+from tilewright.carver._matmul import MatmulTemplate
 
-__all__ = ["arch"]
+__all__ = ["MatmulTemplate", "arch"]

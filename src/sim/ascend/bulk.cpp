@@ -75,8 +75,8 @@ template <typename In, typename Out, typename Function>
 [[gnu::always_inline]] inline float exponential(float value) {
   constexpr double rounder = 0x1.8p52;  // Adding it leaves a whole number in the low bits.
   const auto bits = std::bit_cast<uint32_t>(value);
-  const uint32_t bounded = blend(value < -110, std::bit_cast<uint32_t>(-110.0F),
-                                 blend(value > 90, std::bit_cast<uint32_t>(90.0F), bits));
+  const uint32_t bounded =
+      blend(value < -110, std::bit_cast<uint32_t>(-110.0F), blend(value > 90, std::bit_cast<uint32_t>(90.0F), bits));
   const double x = std::bit_cast<float>(bounded);
   const double twos = x * 1.4426950408889634 + rounder;
   const double r = x - (twos - rounder) * 0.6931471805599453;
@@ -136,7 +136,8 @@ template <typename Total, typename Function>
   for (; std::ssize(values) >= batch; values = values.subspan(batch)) {
     for (int64_t index = 0; index < batch; ++index) totals[index] = function(totals[index], values[index]);
   }
-  for (int64_t index = 0; index < batch / 2; ++index) totals[index] = function(totals[index], totals[index + batch / 2]);
+  for (int64_t index = 0; index < batch / 2; ++index)
+    totals[index] = function(totals[index], totals[index + batch / 2]);
   for (int64_t index = 1; index < batch / 2; ++index) totals[0] = function(totals[0], totals[index]);
   for (const float value : values) totals[0] = function(totals[0], value);
   return totals[0];

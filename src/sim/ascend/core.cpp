@@ -221,7 +221,7 @@ std::vector<int64_t> Core::peers(int reach, int64_t id) const {
 void Core::send(const Issued& issued) {
   const Step& step = *issued.step;
   const int64_t id = port_.meaningful(issued.values[0], step.op->span);
-  const int64_t limit = ascend::cross_flag_ids * (step.reach == 4 && is_cube() ? 2 : 1);
+  const int64_t limit = int64_t{ascend::cross_flag_ids} * (step.reach == 4 && is_cube() ? 2 : 1);
   if (id < 0 || id >= limit) {
     throw ir::CheckError(step.op->span, "there is no cross-core flag {}: their ids are 0 to {}", id, limit - 1);
   }
@@ -241,7 +241,7 @@ void Core::send(const Issued& issued) {
 bool Core::receive(const Issued& issued) {
   const Step& step = *issued.step;
   const int64_t given = port_.meaningful(issued.values[0], step.op->span);
-  if (given < 0 || given >= 2 * ascend::cross_flag_ids) return false;
+  if (given < 0 || given >= int64_t{2} * ascend::cross_flag_ids) return false;
   const int64_t id = step.reach == 4 ? given % ascend::cross_flag_ids : given;
   const auto first = inbox_.lower_bound({id, 0});
   if (first == inbox_.end() || first->first.first != id) return false;

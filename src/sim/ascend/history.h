@@ -21,7 +21,7 @@ inline constexpr int cores_per_group = 3;  // The cube comes first.
 
 struct Stamp {
   const Place* place = nullptr;  // Null if there was no such access.
-  int64_t line = 0;              // Cores are numbered through all the kernels of a call.
+  uint32_t line = 0;             // Cores are numbered through all the kernels of a call.
   uint32_t tick = 0;
 
   int64_t core() const { return line / lines_per_core; }

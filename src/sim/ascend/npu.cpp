@@ -122,15 +122,8 @@ class Device final : public runtime::Executable {
     const ir::Program& program = lowered_->program;
     const ir::Parameter& parameter = program.parameters[slot];
     if (!parameter.buffer || call.slots[slot] == 0) return {};
-    const std::vector<ir::Expr> strides = ir::strides_of(parameter.buffer);
-    int64_t last = 0;
-    for (size_t axis = 0; axis < strides.size(); ++axis) {
-      const int64_t extent = HostExpression(parameter.buffer->shape[axis], program).evaluate(call.slots);
-      if (extent < 1) return {};
-      last += (extent - 1) * std::max<int64_t>(HostExpression(strides[axis], program).evaluate(call.slots), 0);
-    }
     Store store{.data = reinterpret_cast<uint8_t*>(call.slots[slot]),
-                .bytes = ((last + 1) * parameter.buffer->element.bits() + 7) / 8,
+                .bytes = call.bytes[slot],
                 .is_given = parameter.role == ir::Role::argument,
                 .is_result = parameter.role != ir::Role::scratch};
     if (!store.is_given || written_.contains(parameter.buffer->id)) store.shadow.reset(store.bytes);

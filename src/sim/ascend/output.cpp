@@ -63,7 +63,7 @@ void run_print(const Work& work) {
 
 // It shows memory as it is, so looking is never a finding.
 void run_dump(const Work& work) {
-  const Tile tile = work.port.read(work.views[0], false);
+  const Tile tile = work.port.read(work.views[0], Reading::unchecked);
   const int64_t count = std::min(tile.count, work.op.attributes.integer("count", tile.count));
   const int64_t columns = std::max<int64_t>(work.op.attributes.integer("columns", work.views[0].columns), 1);
   const auto& print = work.port.machine.settings.print;

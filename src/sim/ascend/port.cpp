@@ -61,9 +61,10 @@ int64_t run_length(const Origin* origins, int64_t count) {
   return std::find_if(origins, origins + count, [&](Origin origin) { return origin != *origins; }) - origins;
 }
 
-// A view whose rows touch is one run.
+bool is_one_run(const View& view) { return view.rows == 1 || view.pitch == view.columns; }
+
 void for_each_run(const View& view, FunctionRef<void(int64_t first, int64_t offset, int64_t count)> visit) {
-  if (view.rows == 1 || view.pitch == view.columns) return visit(0, view.offset, view.count());
+  if (is_one_run(view)) return visit(0, view.offset, view.count());
   for (int64_t row = 0; row < view.rows; ++row) visit(row * view.columns, view.offset + row * view.pitch, view.columns);
 }
 
@@ -161,7 +162,7 @@ Stamp Port::stamp(const Place& place, bool is_write) const {
   int line = static_cast<int>(pipe_);
   if (pipe_ == Pipe::s && (!is_write || place.memory == Memory::global)) line = is_write ? cache_line : load_line;
   // The scalar unit's accesses belong to the tick that it has not finished yet.
-  return {&place, core * lines_per_core + line, (*ticks_)[line] + (pipe_ == Pipe::s ? 1 : 0)};
+  return {&place, static_cast<uint32_t>(core * lines_per_core + line), (*ticks_)[line] + (pipe_ == Pipe::s ? 1 : 0)};
 }
 
 bool Port::is_complete(const Stamp& earlier, const Stamp& now) const {
@@ -180,12 +181,12 @@ Origin Port::origin_of(const History& history, const Place& place, const Store& 
   const ir::Buffer& own = ir::storage_of(place.buffer);
   if (ir::storage_of(writer->buffer) == own) return history.origin;
   const bool is_recast = writer->address == place.address && writer->bytes == place.bytes &&
- (writer->type != place.type || writer->buffer->shape.size() != place.buffer->shape.size());
+                         (writer->type != place.type || writer->buffer->shape.size() != place.buffer->shape.size());
   if (place.is_fixed && writer->is_fixed && (is_recast || !written_.contains(own->id))) return history.origin;
   return machine.origin_of({&place, writer});
 }
 
-const uint8_t* Port::read_bytes(const Place& place, int64_t begin, int64_t end, Taint taint) {
+uint8_t* Port::read_bytes(const Place& place, int64_t begin, int64_t end, Taint taint) {
   if (begin < 0 || end > size_of(place)) report_outside(place, begin, end);
   const int64_t base = base_of(place);
   if (place.is_local) {
@@ -231,6 +232,7 @@ void Port::write_bytes(const Place& place, int64_t begin, int64_t end, const uin
   if (origin != 0 && store.is_result)
     report_meaningless(origin, place.span, format("reaches `{}`", place.buffer->name));
   if (place.is_fixed) written_.insert(ir::storage_of(place.buffer)->id);
+  const bool is_in_place = data == store.data + base + begin;
   const Stamp now = stamp(place, true);
   Machine::Shortcut& last = machine.shortcuts_[place.index];
   store.shadow.update(base + begin, base + end, [&](HistoryId old, int64_t first, int64_t past) {
@@ -245,7 +247,7 @@ void Port::write_bytes(const Place& place, int64_t begin, int64_t end, const uin
       return last.changed;
     }
     // One statement may store the same values twice, as both vector cores often do: no order changes the outcome.
-    const bool is_repeat = history.write.place == &place && history.origin == origin &&
+    const bool is_repeat = !is_in_place && history.write.place == &place && history.origin == origin &&
                            std::memcmp(store.data + first, data + (first - base - begin), past - first) == 0;
     if (!is_repeat) {
       if (reader != history.reads.end()) report_race(*reader, false, now, true);
@@ -254,7 +256,7 @@ void Port::write_bytes(const Place& place, int64_t begin, int64_t end, const uin
     history.twin = std::exchange(history.write, now);
     return machine.keep(history);
   });
-  std::memcpy(store.data + base + begin, data, end - begin);
+  if (!is_in_place) std::memcpy(store.data + base + begin, data, end - begin);
 }
 
 void Port::claim_cache_line(const Place& place, int64_t byte) {
@@ -285,7 +287,7 @@ void Port::store(const Place& place, int64_t offset, Number value) {
   if (pipe_ == Pipe::s && place.bytes == 0) claim_cache_line(place, begin);
 }
 
-Tile Port::read(const View& view, bool is_checked) {
+Tile Port::read(const View& view, Reading reading) {
   const Place& place = *view.place;
   const int bits = ir::Type(view.type).bits();
   const int64_t size = size_of(place);
@@ -293,19 +295,24 @@ Tile Port::read(const View& view, bool is_checked) {
   if (!view.may_overrun && view.columns > size * 8 / bits / (view.pitch == 0 ? 1 : view.rows)) {
     report_outside(place, view.offset * bits / 8, (view.offset + view.count()) * bits / 8);
   }
-  Tile tile = Tile::unset(view.type, view.count());
+  const bool borrows = reading == Reading::borrowed && is_one_run(view) && !view.may_overrun;
+  Tile tile = borrows ? Tile::borrowed(view.type, view.count(), nullptr) : Tile::unset(view.type, view.count());
   for_each_run(view, [&](int64_t first, int64_t offset, int64_t count) {
     const int64_t begin = offset * bits >> 3;
     const int64_t end = begin + (count * bits + 7) / 8;
-    uint8_t* bytes = tile.bytes().data() + first * bits / 8;
-    if (!is_checked && !place.is_local && begin >= 0 && end <= size) {
-      std::memcpy(bytes, store_of(place).data + base_of(place) + begin, end - begin);
-      return;
-    }
-    read_run(view, begin, end, bytes, [&](int64_t from, int64_t to, Origin origin) {
+    const auto taint = [&](int64_t from, int64_t to, Origin origin) {
       const int64_t index = (from - begin) * 8 / bits;
       tile.taint(first + index, origin, std::min(count, ((to - begin) * 8 + bits - 1) / bits) - index);
-    });
+    };
+    if (borrows) {
+      Tile memory = Tile::borrowed(view.type, count, read_bytes(place, begin, end, taint));
+      memory.origins = std::move(tile.origins);
+      tile = std::move(memory);
+    } else if (reading == Reading::unchecked && !place.is_local && begin >= 0 && end <= size) {
+      std::memcpy(&tile.bytes()[first * bits / 8], store_of(place).data + base_of(place) + begin, end - begin);
+    } else {
+      read_run(view, begin, end, &tile.bytes()[first * bits / 8], taint);
+    }
   });
   return tile;
 }
@@ -342,12 +349,14 @@ void Port::write(const View& view, const Tile& tile) {
   const int bits = ir::Type(view.type).bits();
   if (view.rows <= 0 || view.columns <= 0) return;
   if (view.count() * bits > std::ssize(tile.bytes()) * 8) ir::internal_error("a tile is smaller than its view");
-  if (!tile.origins.empty() && ir::Type(tile.type).bits() != bits) ir::internal_error("a tile has another width than its view");
+  if (!tile.origins.empty() && ir::Type(tile.type).bits() != bits)
+    ir::internal_error("a tile has another width than its view");
   const int step = std::max(8 / bits, 1);
   for_each_run(view, [&](int64_t first, int64_t offset, int64_t count) {
     for (int64_t index = 0, next = 0; index < count; index = next) {
       const Origin origin = tile.origin(first + index);
-      next = tile.origins.empty() ? count : index + round_up(run_length(&tile.origins[first + index], count - index), step);
+      next = tile.origins.empty() ? count
+                                  : index + round_up(run_length(&tile.origins[first + index], count - index), step);
       write_bytes(*view.place, (offset + index) * bits >> 3, ((offset + next) * bits + 7) >> 3,
                   tile.bytes().data() + (first + index) * bits / 8, origin);
     }

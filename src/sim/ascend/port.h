@@ -83,6 +83,8 @@ struct Frame {
   std::vector<Origin> local_origins;  // For each byte.
 };
 
+enum class Reading : uint8_t { copied, borrowed, unchecked };
+
 class Port {
  public:
   Port(Machine& whole, int64_t number) : machine(whole), core(number) {}
@@ -108,7 +110,7 @@ class Port {
   }
   Number load(const Place& place, int64_t offset);
   void store(const Place& place, int64_t offset, Number value);
-  Tile read(const View& view, bool is_checked = true);
+  Tile read(const View& view, Reading reading = Reading::copied);
   void write(const View& view, const Tile& tile);
   // These two take one row of bytes, with an origin for each. Reading leaves those of meaningful bytes alone.
   void read_row(const View& view, uint8_t* bytes, Origin* origins);
@@ -132,7 +134,7 @@ class Port {
   bool is_complete(const Stamp& earlier, const Stamp& now) const;
   Origin origin_of(const History& history, const Place& place, const Store& store);
   // Bytes count from the start of the buffer.
-  const uint8_t* read_bytes(const Place& place, int64_t begin, int64_t end, Taint taint);
+  uint8_t* read_bytes(const Place& place, int64_t begin, int64_t end, Taint taint);
   void write_bytes(const Place& place, int64_t begin, int64_t end, const uint8_t* data, Origin origin);
   void read_run(const View& view, int64_t begin, int64_t end, uint8_t* bytes, Taint taint);
   void claim_cache_line(const Place& place, int64_t byte);

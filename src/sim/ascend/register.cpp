@@ -78,8 +78,12 @@ const Arithmetic* find_arithmetic(std::string_view name) {
 
 // The same function of whole registers of float32, where there is one.
 FloatFunction find_whole_function(std::string_view name) {
-  static constexpr auto names = std::to_array<std::pair<std::string_view, std::string_view>>(
-      {{"vadd", "add"}, {"vsub", "subtract"}, {"vmul", "multiply"}, {"vdiv", "divide"}, {"vabs", "abs"}, {"vexp", "exp"}});
+  static constexpr auto names = std::to_array<std::pair<std::string_view, std::string_view>>({{"vadd", "add"},
+                                                                                              {"vsub", "subtract"},
+                                                                                              {"vmul", "multiply"},
+                                                                                              {"vdiv", "divide"},
+                                                                                              {"vabs", "abs"},
+                                                                                              {"vexp", "exp"}});
   if (name == "vexpdif") {
     return [](std::span<float> left, const float* right) {
       static const std::array steps{find_float_function("subtract"), find_float_function("exp")};
@@ -371,8 +375,8 @@ Model find_register_model(const ir::Op& op) {
   if (name == "vcvt") return model_of(convert_lanes);
   if (const Arithmetic* function = find_arithmetic(name)) {
     const bool is_single = op.regions[0].buffer->element.scalar == Scalar::float32;
-    return model_of([function, whole = is_single ? find_whole_function(function->name) : nullptr](
-                        const VectorInstruction& instruction) {
+    return model_of([function, whole = is_single ? find_whole_function(function->name)
+                                                 : nullptr](const VectorInstruction& instruction) {
       whole != nullptr ? compute_floats(instruction, whole) : compute_lanes(instruction, *function);
     });
   }

@@ -123,7 +123,7 @@ void reduce_floats(const VectorInstruction& instruction, ir::Combiner combiner, 
       const float a = values[2 * lane];
       const float b = values[2 * lane + 1];
       values[lane] = combiner == ir::Combiner::sum ? a + b
-                     : !(a < b || a > b)           ? as_float(combine(combiner, Scalar::float32, bits_of(a), bits_of(b)))
+                     : !(a < b || a > b) ? as_float(combine(combiner, Scalar::float32, bits_of(a), bits_of(b)))
                      : combiner == ir::Combiner::max_nan ? std::max(a, b)
                                                          : std::min(a, b);
     }
@@ -132,7 +132,8 @@ void reduce_floats(const VectorInstruction& instruction, ir::Combiner combiner, 
   result.set(0, {bits_of(values[0])});
   const auto words = std::bit_cast<std::array<uint32_t, register_bytes / 4>>(source.bytes);
   const auto* found = std::ranges::find(words, bits_of(values[0]));
-  if (combiner != ir::Combiner::sum && found != words.end()) result.set(1, {static_cast<uint64_t>(found - words.begin())});
+  if (combiner != ir::Combiner::sum && found != words.end())
+    result.set(1, {static_cast<uint64_t>(found - words.begin())});
   instruction.finish(result);
 }
 

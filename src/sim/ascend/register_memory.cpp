@@ -192,7 +192,8 @@ void store_predicate(const VectorInstruction& instruction) {
 }
 
 void fence_registers(const VectorInstruction& instruction) {
-  if (instruction.mode() == "VST_VLD" || instruction.mode() == "VV_ALL") instruction.work().port.unfenced_stores.clear();
+  if (instruction.mode() == "VST_VLD" || instruction.mode() == "VV_ALL")
+    instruction.work().port.unfenced_stores.clear();
 }
 
 }  // namespace

@@ -91,7 +91,8 @@ void run_move(const Work& work, const Move& move) {
   source.pitch = size(2);
   target.pitch = size(3);
   require_movable(work, source);
-  Tile tile = work.read(source);
+  const bool only_moves = source.place->memory != target.place->memory && !move.rectifies && !move.accumulates;
+  Tile tile = only_moves ? work.borrow(source) : work.read(source);
   if (transposes) tile = transposed(tile, source.rows);
   if (move.rectifies) {
     for (int64_t index = 0; index < tile.count; ++index) {
@@ -153,9 +154,9 @@ void run_matmul(const Work& work) {
     work.fail("the extents of this product do not agree", "they must be (m, k), (k, n) and (m, n)");
   }
   if (target.count() == 0) return;
-  const Tile a = widened(work.read(work.views[0]));
-  const Tile b = widened(work.read(work.views[1]));
-  Tile result = work.meaningful(work.operands[0]) != 0 ? Tile(target.type, target.count()) : work.read(target);
+  const Tile a = widened(work.borrow(work.views[0]));
+  const Tile b = widened(work.borrow(work.views[1]));
+  Tile result = work.meaningful(work.operands[0]) != 0 ? Tile(target.type, target.count()) : work.borrow(target);
   if (target.type == Scalar::int32) {
     add_whole_products({rows, columns, depth}, a, b, result);
   } else {
@@ -188,7 +189,8 @@ Tile converted(Tile tile, ir::Scalar type, std::string_view rounding) {
   const ir::Type from = tile.type;
   const char mode = rounding.front();
   const bool is_whole = !ir::Type(type).is_float() || type == tile.type;
-  const bool rounds_once = from.bits() < 32 || from == Scalar::float32 || (from == Scalar::int32 && type == Scalar::float32);
+  const bool rounds_once =
+      from.bits() < 32 || from == Scalar::float32 || (from == Scalar::int32 && type == Scalar::float32);
   if (!is_whole && mode == 'e' && rounds_once) return narrowed(widened(std::move(tile)), type);
   const bool keeps_bits = from.is_integer() && ir::Type(type).is_integer() && ir::Type(type).bits() == 64;
   Tile result(type, tile.count);

@@ -195,7 +195,7 @@ class VectorUnit {
 
   Tile reduce() const {
     const View& view = sources_[0];
-    Tile tile = work_.read(view);
+    Tile tile = work_.borrow(view);
     if (tile.count == 0) return {target_.type, 0};
     const bool joins_rows = attributes_.integer("axis") == 1;
     const ir::Combiner combiner = ir::combiner_of(work_.op);
@@ -223,7 +223,9 @@ class VectorUnit {
     if (attributes_.flag("clear")) return result;
     if (target_.count() < result.count) fail_too_small(target_, result.count);
     Tile old = work_.read(target_.count() == result.count ? target_ : target_.first(result.count));
-    const Elementwise join(combiner == ir::Combiner::sum ? "add" : combiner == ir::Combiner::max ? "maximum" : "minimum");
+    const Elementwise join(combiner == ir::Combiner::sum   ? "add"
+                           : combiner == ir::Combiner::max ? "maximum"
+                                                           : "minimum");
     return join(std::move(old), std::move(result));
   }
 

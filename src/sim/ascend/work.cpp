@@ -8,28 +8,33 @@
 
 namespace tilewright::sim::npu {
 
-Tile Tile::unset(ir::Scalar element, int64_t elements) {
+Tile Tile::borrowed(ir::Scalar element, int64_t elements, uint8_t* memory) {
   Tile tile;
   tile.type = element;
   tile.count = elements;
   tile.size_ = (elements * ir::Type(element).bits() + 7) / 8;
-  tile.bytes_ = std::make_unique_for_overwrite<uint8_t[]>(tile.size_);
+  tile.bytes_ = memory;
   return tile;
 }
 
-Tile::Tile(ir::Scalar element, int64_t elements) : Tile(unset(element, elements)) {
-  std::memset(bytes_.get(), 0, size_);
+Tile Tile::unset(ir::Scalar element, int64_t elements) {
+  Tile tile = borrowed(element, elements, nullptr);
+  tile.owned_ = std::make_unique_for_overwrite<uint8_t[]>(tile.size_);
+  tile.bytes_ = tile.owned_.get();
+  return tile;
 }
+
+Tile::Tile(ir::Scalar element, int64_t elements) : Tile(unset(element, elements)) { std::memset(bytes_, 0, size_); }
 
 Number Tile::get(int64_t index) const {
   const Width width(type);
   uint64_t bits = 0;
   if (width.bits() == 32) {
-    std::memcpy(&bits, bytes_.get() + index * 4, 4);
+    std::memcpy(&bits, bytes_ + index * 4, 4);
   } else if (width.bits() <= 8) {
     bits = bytes_[index * width.bits() / 8] >> (index * width.bits() % 8);
   } else {
-    std::memcpy(&bits, bytes_.get() + index * width.bits() / 8, width.bits() / 8);
+    std::memcpy(&bits, bytes_ + index * width.bits() / 8, width.bits() / 8);
   }
   return {width.wrap(bits), origin(index)};
 }
@@ -37,12 +42,12 @@ Number Tile::get(int64_t index) const {
 void Tile::set(int64_t index, Number value) {
   const int bits = ir::Type(type).bits();
   if (bits == 32) {
-    std::memcpy(bytes_.get() + index * 4, &value.bits, 4);
+    std::memcpy(bytes_ + index * 4, &value.bits, 4);
   } else if (bits < 8) {
     const int shift = index % 2 == 0 ? 0 : 4;
     bytes_[index / 2] = (bytes_[index / 2] & ~(0xF << shift)) | (value.bits & 0xF) << shift;
   } else {
-    std::memcpy(bytes_.get() + index * bits / 8, &value.bits, bits / 8);
+    std::memcpy(bytes_ + index * bits / 8, &value.bits, bits / 8);
   }
   if (!origins.empty()) origins[index] = 0;
   taint(index, value.origin);
@@ -59,7 +64,7 @@ void Tile::fill(Number value, int64_t first, int64_t length) {
   const bool is_in_bytes = (first | length) * bits % 8 == 0;
   const int64_t seed = is_in_bytes ? std::min<int64_t>(length, 2) : length;
   for (int64_t index = 0; index < seed; ++index) set(first + index, value);
-  uint8_t* start = bytes_.get() + first * bits / 8;
+  uint8_t* start = bytes_ + first * bits / 8;
   for (int64_t done = seed; done < length; done *= 2) {
     std::memcpy(start + done * bits / 8, start, std::min(done, length - done) * bits / 8);
   }
@@ -94,6 +99,7 @@ Tile narrowed(Tile floats, ir::Scalar type) {
 }
 
 Tile Work::read(const View& view) const { return port.read(view); }
+Tile Work::borrow(const View& view) const { return port.read(view, Reading::borrowed); }
 void Work::write(const View& view, const Tile& tile) const { port.write(view, tile); }
 int64_t Work::meaningful(Number value) const { return port.meaningful(value, op.span); }
 

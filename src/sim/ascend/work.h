@@ -31,9 +31,10 @@ class Tile {
   Tile() = default;
   Tile(ir::Scalar element, int64_t elements);  // Zeros.
   static Tile unset(ir::Scalar element, int64_t elements);
+  static Tile borrowed(ir::Scalar element, int64_t elements, uint8_t* memory);
 
-  std::span<uint8_t> bytes() const { return {bytes_.get(), size_}; }
-  std::span<float> floats() const { return {reinterpret_cast<float*>(bytes_.get()), size_ / sizeof(float)}; }
+  std::span<uint8_t> bytes() const { return {bytes_, size_}; }
+  std::span<float> floats() const { return {reinterpret_cast<float*>(bytes_), size_ / sizeof(float)}; }
 
   Number get(int64_t index) const;
   void set(int64_t index, Number value);
@@ -42,7 +43,8 @@ class Tile {
   void fill(Number value, int64_t first, int64_t length);
 
  private:
-  std::unique_ptr<uint8_t[]> bytes_;
+  std::unique_ptr<uint8_t[]> owned_;
+  uint8_t* bytes_ = nullptr;
   size_t size_ = 0;
 };
 
@@ -78,6 +80,8 @@ struct Work {
   Port& port;
 
   Tile read(const View& view) const;
+  // The same, but the tile may be the memory itself, so it must not be changed unless it is then written back.
+  Tile borrow(const View& view) const;
   void write(const View& view, const Tile& tile) const;
   // These raise a CheckError at the statement.
   void require_aligned(const View& view, int64_t bytes) const;  // Its start, and its pitch if its rows have gaps.

@@ -134,9 +134,9 @@ class CoreAssigner {
         const bool crosses = (*set)->attributes.integer("reach") >= 2;
         set_core(op, (core_of(**set) == Core::cube) == crosses ? Core::vector : Core::cube);
       } else if (previous != order.rend() && (next == order.end() || !op.is(ops::wait_cross_flag))) {
-        set_core(op, *core_of(**previous));
+        set_core(op, core_of(**previous).value());
       } else {
-        set_core(op, next == order.end() ? Core::vector : *core_of(**next));
+        set_core(op, next == order.end() ? Core::vector : core_of(**next).value());
       }
     }
   }
@@ -159,8 +159,8 @@ class CoreAssigner {
     }
     if (!is_synchronisation(op) || !core_of(op)) return;
     for (const std::string_view end : {"from", "to", "pipe"}) {
-      if (has_pipe(*core_of(op), pipe_named(op, end))) continue;
-      throw ir::CompileError(op.span, "the {} core has no pipe {}", *core_of(op), pipe_named(op, end));
+      if (has_pipe(core_of(op).value(), pipe_named(op, end))) continue;
+      throw ir::CompileError(op.span, "the {} core has no pipe {}", core_of(op).value(), pipe_named(op, end));
     }
     if (op.attributes.has("from") && pipe_named(op, "from") == Pipe::v && pipe_named(op, "to") == Pipe::v &&
         kernel_.chip == Chip::a5) {

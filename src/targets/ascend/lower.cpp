@@ -58,6 +58,7 @@ LoweredKernel lower_kernel(const ir::Kernel& traced, ir::Program& program) {
   assign_memories(kernel);  // First: a `place` holds even in code that never runs.
   passes::simplify(kernel.kernel, program);
   share_rows(kernel);
+  clear_accumulators(kernel);
   lower_vector_work(kernel, program);
   route_through_workspaces(kernel, program);
   lower_copies(kernel, program);

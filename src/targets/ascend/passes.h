@@ -21,6 +21,7 @@ void set_core(ir::Op& op, Core core);
 
 void assign_memories(LoweredKernel& kernel);
 void share_rows(LoweredKernel& kernel);
+void clear_accumulators(LoweredKernel& kernel);
 void lower_vector_work(LoweredKernel& kernel, const ir::Program& program);
 void route_through_workspaces(LoweredKernel& kernel, ir::Program& program);
 void lower_copies(LoweredKernel& kernel, const ir::Program& program);

@@ -142,7 +142,7 @@ class RowSharer {
       const Expr half = tile.extents[0] / 2;
       if (op.is(ops::copy) && together.size() == 1) {
         Region& far = op.regions[1 - index];
-        const size_t axis = *row_axis(far, tile);
+        const size_t axis = row_axis(far, tile).value();
         far.starts[axis] = far.starts[axis] + core_ * half;
         if (!far.is_point()) far.extents[axis] = half;
       }

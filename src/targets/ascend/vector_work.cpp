@@ -166,7 +166,7 @@ class LoopTranslator {
     const std::optional<Region> first = operand(left);
     if (!first) return false;
     if (is_scalar(right)) return emit(function, {*first}, {right});
-    const Source second = *locate(right);
+    const Source second = locate(right).value();
     return emit(function, {*first, second.region}, {}, second.expand);
   }
 

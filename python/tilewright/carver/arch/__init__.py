@@ -1,5 +1,5 @@
 """Descriptions of hardware."""
 
-from tilewright.carver.arch import driver
+from tilewright.carver.arch import ascend, driver
 
-__all__ = ["driver"]
+__all__ = ["ascend", "driver"]

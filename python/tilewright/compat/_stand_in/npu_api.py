@@ -1,4 +1,4 @@
-"""`torch.npu` and `torch_npu` for one NPU whose work is done at once on the host: a 950, unless TL_PLATFORM says."""
+"""`torch.npu` and `torch_npu` for one NPU whose work is done at once on the host."""
 
 from __future__ import annotations
 
@@ -11,19 +11,25 @@ from typing import Any, NoReturn
 
 import torch
 
-from tilewright import DeviceError
+from tilewright import DeviceError, _npu
 from tilewright.compat._stand_in import cuda_api
-from tilewright.compat._stand_in.npu_operators import OPERATORS
-from tilewright.compat._stand_in.tensors import claim, device_of_kind
+from tilewright.compat._stand_in.npu_graphs import NPUGraph, graph
+from tilewright.compat._stand_in.npu_operators import OPERATORS, VARIANTS
+from tilewright.compat._stand_in.tensors import claim, device_of_kind, variants
 
-_NAME, _GROUPS = ("Ascend910", 24) if os.environ.get("TL_PLATFORM") in ("A2", "A3") else ("Ascend950", 32)
-_PROPERTIES = types.SimpleNamespace(
-    name=_NAME,
-    cube_core_num=_GROUPS,
-    vector_core_num=2 * _GROUPS,
-    multi_processor_count=_GROUPS,
-    total_memory=cuda_api.HOST_BYTES,
-)
+
+def _properties(device: object = None) -> types.SimpleNamespace:
+    """Of the chip that kernels are compiled for: TL_PLATFORM's, or else the one that the program's dialect takes."""
+    is_mainline = _npu.is_chosen() or "tilewright.ascend.language" in sys.modules
+    is_950 = os.environ.get("TL_PLATFORM", "A5" if is_mainline else "A3") == "A5"
+    name, groups = ("Ascend950", 32) if is_950 else ("Ascend910", 24)
+    return types.SimpleNamespace(
+        name=name,
+        cube_core_num=groups,
+        vector_core_num=2 * groups,
+        multi_processor_count=groups,
+        total_memory=cuda_api.HOST_BYTES,
+    )
 
 
 def _refused(name: str) -> Callable[..., NoReturn]:
@@ -66,8 +72,8 @@ def install() -> None:
     stream = Stream()
     members = {
         **{name: value for name, value in cuda_api.FUNCTIONS.items() if name != "CUDAGraph"},
-        "get_device_name": lambda device=None: _PROPERTIES.name,
-        "get_device_properties": lambda device=None: _PROPERTIES,
+        "get_device_name": lambda device=None: _properties().name,
+        "get_device_properties": _properties,
         "get_device_capability": lambda device=None: None,
         "is_initialized": lambda: True,
         "_is_in_bad_fork": lambda: False,
@@ -77,12 +83,15 @@ def install() -> None:
         "Stream": Stream,
         "current_stream": lambda device=None: stream,
         "default_stream": lambda device=None: stream,
-        "NPUGraph": _refused("torch.npu.NPUGraph"),
+        "set_op_timeout_ms": lambda timeout: None,
+        "NPUGraph": NPUGraph,
+        "graph": graph,
     }
     torch.npu = sys.modules["torch_npu.npu"] = _module("torch.npu", members)
     _module("torch_npu", {"npu": torch.npu, "__version__": torch.__version__, "__getattr__": _vendor_operator})
     for name, operator in OPERATORS.items():
         setattr(sys.modules["torch_npu"], name, operator)
         setattr(torch.ops.npu, name, operator)
+    variants.update({("npu", original): variant for original, variant in VARIANTS.items()})
     torch.Tensor.npu = torch.nn.Module.npu = _to_npu
     torch.Tensor.is_npu = property(lambda tensor: claim(tensor) == "npu")

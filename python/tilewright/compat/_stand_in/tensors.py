@@ -19,6 +19,8 @@ _HARDWARE = {"cuda": "GPU", "npu": "NPU"}
 _Keywords = dict[str, Any]
 
 absent_kinds: set[str] = set()  # The kinds of device that the host stands in for.
+# By kind and function, what a device does otherwise than the host.
+variants: dict[tuple[str, Any], Callable[..., Any]] = {}
 
 
 @functools.cache
@@ -187,8 +189,7 @@ class StandInMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
         if (kind := first_claim(inputs)) is None:
             return func(*arguments, **keywords)
-        if kind == "npu" and func is torch.nn.functional.cross_entropy and arguments[1].dtype == torch.int32:
-            arguments = [arguments[0], arguments[1].long(), *arguments[2:]]  # An NPU takes such labels too.
+        func = variants.get((kind, func), func)
         on_host = [_storage(tensor) for tensor in inputs if not claim(tensor)]
         result = (_widened(func, inputs, keywords) if func in _PRODUCTS else func)(*arguments, **keywords)
         for tensor in tensors_in(result):
