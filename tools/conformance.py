@@ -53,12 +53,17 @@ class Program(NamedTuple):
     name: str  # Its path in the folder.
     arguments: tuple[str, ...] = ()
     is_large: bool = False  # It takes so much of the GPU's memory that two such cannot run at once.
+    driver: str | None = None  # The script that imports and checks it, and is run in its place.
 
 
 def read_list(path: Path) -> list[Program]:
-    """Each line has a `*` if the program is large, then its path and its arguments. `#` starts a comment."""
+    """Each line has a `*` if the program is large, its path, `via DRIVER` if it has one, and its arguments."""
     lines = [(shlex.split(line.removeprefix("*"), comments=True), line) for line in path.read_text().splitlines()]
-    return [Program(words[0], tuple(words[1:]), line.startswith("*")) for words, line in lines if words]
+    programs = []
+    for (name, *arguments), line in (entry for entry in lines if entry[0]):
+        driver, arguments = (arguments[1], arguments[2:]) if arguments[:1] == ["via"] else (None, arguments)
+        programs.append(Program(name, tuple(arguments), line.startswith("*"), driver))
+    return programs
 
 
 def find_programs(options: argparse.Namespace) -> list[Program]:
@@ -101,7 +106,7 @@ class Job:
             os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
             os.dup2(os.open("output", os.O_WRONLY), 1)
             os.dup2(1, 2)
-            path = self._options.folder / self.program.name
+            path = self._options.folder / (self.program.driver or self.program.name)
             status = conformance_probe.run(path, self.program.arguments, self._scratch / "events", self._options)
         except BaseException:
             traceback.print_exc()

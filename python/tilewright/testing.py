@@ -60,7 +60,7 @@ requires_cuda = requires_cuda_or_cdna = _Requirement("an NVIDIA GPU", _has_cuda)
 requires_llvm = _Requirement("a C compiler", lambda: not _core.describe_cpu().problem)
 requires_rocm = requires_cdna = requires_gfx950 = _Requirement("an AMD GPU", lambda: False)
 requires_metal = _Requirement("an Apple GPU", lambda: False)
-requires_ascend = _Requirement("an Ascend NPU", lambda: False)
+requires_ascend = _Requirement("an Ascend NPU", lambda: _has_package("torch_npu"))  # Or its stand-in.
 
 
 def requires_package(*packages: str) -> _Requirement:

@@ -47,7 +47,7 @@ void paste_included_files(ir::Program& program) {
 // The adapter's kernels get bare pointers, so its programs pass tensors whose shape is not the declared one.
 runtime::ShapeRule shape_rule(const ir::Program& program) {
   const bool is_adapter = !program.kernels.empty() && program.kernels[0].attributes.text("dialect") == "adapter";
-  return is_adapter ? runtime::ShapeRule::same_elements : runtime::ShapeRule::exact;
+  return is_adapter ? runtime::ShapeRule::bare_memory : runtime::ShapeRule::exact;
 }
 
 }  // namespace

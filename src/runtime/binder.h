@@ -23,8 +23,8 @@ struct Binding {
 // The name of the type that holds these elements. Four-bit ones are packed, and lanes lengthen the last axis.
 std::string allocated_type(ir::Type element);
 
-// `same_elements` also takes a dense tensor of another rank, or the leading part of a longer one.
-enum class ShapeRule : uint8_t { exact, same_elements };
+// `bare_memory` also takes a dense tensor of another shape, with a warning unless it can be read in only one way.
+enum class ShapeRule : uint8_t { exact, bare_memory };
 
 class Binder {
  public:

@@ -1,5 +1,6 @@
 """The values of the adapter dialect's copies, loops and vector functions."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -252,7 +253,7 @@ def test_an_accumulator_can_be_set_to_zero(configs):
     a = (np.arange(1024).reshape(32, 32) % 5).astype(np.float16)
     for trips in (0, 2):
         np.testing.assert_array_equal(compiled(a, trips), trips * (a.astype(np.float32) @ a))
-    assert "TMATMUL" in compiled.get_kernel_source() or "matmul" in compiled.get_kernel_source()
+    assert "zeros" in compiled.get_kernel_source()
 
 
 def test_the_unwritten_bits_of_a_mask_spoil_only_their_own_elements():
@@ -267,3 +268,49 @@ def test_the_unwritten_bits_of_a_mask_spoil_only_their_own_elements():
     np.testing.assert_array_equal(computed(body, ROW[:4], ROW), np.where(ROW > 1, ROW, 0)[:4])
     with pytest.raises(CheckError, match="unwritten part of `partial`"):
         computed(body, ROW[:5], ROW)
+
+
+def test_suggested_tiles_fit_and_divide():
+    template = tilewright.carver.MatmulTemplate(M=1024, N=768, K=192)
+    hints = template.with_arch(tilewright.carver.arch.ascend.Ascend()).recommend_hints(topk=20)
+    assert len(set(hints)) == 20
+    assert (hints[0].block, hints[0].rstep) == ((128, 256), (64,))  # One tile for each of the 24 cores.
+    for hint in hints:
+        assert 1024 % hint.block[0] == 768 % hint.block[1] == 192 % hint.rstep[0] == 0
+        assert hint.block[0] * hint.block[1] * 4 <= 128 << 10
+    with pytest.raises(tilewright.CompileError, match="only for Ascend"):
+        template.recommend_hints()
+
+
+def elementwise(function, source, result, count):
+    @T.prim_func
+    def kernel(x: T.Tensor((count,), source), y: T.Tensor((count,), result)):
+        with T.Kernel(T.ceildiv(count, 8192), threads=1, is_npu=True) as cid:
+            given, made = T.alloc_ub((8192,), source), T.alloc_ub((8192,), result)
+            T.copy(x[cid * 8192], given)
+            function(made, given)
+            T.copy(made, y[cid * 8192])
+
+    return tilewright.compile(kernel, out_idx=1, pass_configs={tilewright.PassConfigKey.TL_ASCEND_AUTO_SYNC: True})
+
+
+@pytest.mark.parametrize("narrow", [np.dtype(np.float16), np.dtype(ml_dtypes.bfloat16)], ids=str)
+def test_every_16_bit_float_converts_and_every_tie_rounds(narrow):
+    every = np.arange(1 << 16, dtype=np.uint16).view(narrow)
+    with np.errstate(all="ignore"):
+        wide = every.astype(np.float32)
+        ties = (wide / 2 + np.roll(wide, 1) / 2).view(np.uint32)
+        near = np.concatenate([ties - 1, ties, ties + 1]).view(np.float32)
+        expected = near.astype(narrow).astype(np.float32)
+    np.testing.assert_array_equal(
+        elementwise(lambda y, x: T.copy(x, y), narrow.name, "float32", len(every))(every), wide
+    )
+    rounded = elementwise(lambda y, x: T.copy(x, y), "float32", narrow.name, len(near))(near)
+    np.testing.assert_array_equal(rounded.astype(np.float32), expected)
+
+
+def test_exp_is_the_exact_value_rounded():
+    x = np.concatenate([np.linspace(-120, 100, 50_000), [np.nan, np.inf, -np.inf, 0, 1e30, -1e30]]).astype(np.float32)
+    with np.errstate(all="ignore"):
+        expected = np.exp(x.astype(np.float64)).astype(np.float32)
+    np.testing.assert_array_equal(elementwise(T.tile.exp, "float32", "float32", len(x))(x), expected)

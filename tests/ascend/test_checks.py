@@ -127,6 +127,29 @@ def test_both_directions_of_ownership(omitted, report):
         assert str(raised.value).count("test_checks.py:") == 2
 
 
+def test_a_late_pipe_shows_what_a_race_does(monkeypatch):
+    def run(is_fenced, late_pipe):
+        def body(x, y, source, work, cid, vid):
+            T.tile.fill(source, -1.0)
+            if is_fenced:
+                fence("v", "mte2")
+            T.copy(x[2 * vid, 0], source)
+            T.barrier_all()
+            T.copy(source, y[2 * vid, 0])
+
+        monkeypatch.setenv("TILEWRIGHT_LATE_PIPE", late_pipe)
+        return vector_kernel(body)(X)
+
+    with finds("pipe MTE2 writes `source` while pipe V"):
+        run(False, "")
+    np.testing.assert_array_equal(run(False, "s"), X)
+    np.testing.assert_array_equal(run(False, "v"), np.full_like(X, -1))
+    for pipe in ("v", "mte2", "mte3"):
+        np.testing.assert_array_equal(run(True, pipe), X)
+    with finds("`mte4`, which is no pipe", tilewright.ArgumentError):
+        run(True, "mte4")
+
+
 def test_flag_on_a_skipped_branch():
     def build(last):
         def body(x, y, source, work, cid, vid):
@@ -269,6 +292,17 @@ def test_live_buffers_at_one_address():
     np.testing.assert_array_equal(build(512)(X), X)
     with finds("overwritten part of `source` reaches `y`.*`work` has the same address"):
         build(256)(X)
+
+
+def test_one_tile_under_two_shapes():
+    def body(x, y, source, work, cid, vid):
+        flat = T.alloc_ub((128,), "float32")
+        T.annotate_address({source: 0, flat: 0})
+        T.copy(x[2 * vid, 0], source)
+        T.tile.add(flat, flat, 1.0)
+        T.copy(source, y[2 * vid, 0])
+
+    np.testing.assert_array_equal(vector_kernel(body, pass_configs=AUTOMATIC)(X), X + 1)
 
 
 def test_scalar_stores_in_one_line():

@@ -146,6 +146,14 @@ def test_msprof_adds_up_the_time_of_device_tasks(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch_npu", torch_npu)
     monkeypatch.setattr(tilewright._npu, "is_present", lambda: True)
     assert do_bench(lambda: None, backend="msprof", _n_warmup=1, _n_repeat=2) == 0.02
+    profile = do_bench(lambda: None, backend="msprof_detail", _n_warmup=1, _n_repeat=2)
+    assert (profile.dur_us, profile.tflops(2e7), profile.gbps(2e4)) == pytest.approx((20, 1, 1))
+
+
+def test_msprof_times_one_call_if_there_is_no_npu():
+    calls = []
+    assert do_bench(lambda: calls.append(0), backend="msprof", _n_warmup=30, _n_repeat=500) > 0
+    assert len(calls) == 1
 
 
 def test_another_dialect_refuses_tensors_on_an_npu():

@@ -173,6 +173,28 @@ def test_graphs_are_refused():
         torch.cuda.CUDAGraph()
 
 
+def test_an_npu_graph_runs_only_when_it_is_replayed():
+    @T.prim_func
+    def increment(x: T.Tensor((8,), "float32")):
+        with T.Kernel(1, threads=1, is_npu=True):
+            for i in T.serial(8):
+                x[i] += 1
+
+    kernel, x, graph = tilelang.compile(increment), torch.zeros(8, device="npu"), torch.npu.NPUGraph()
+    with torch.npu.graph(graph):
+        kernel(x)
+        y = x[2:].mul_(2) + 10
+        with pytest.raises(RuntimeError, match="while a graph is captured"):
+            y[0].item()
+    assert not x.any()
+    graph.replay()
+    assert (x.tolist(), y.tolist()) == ([1, 1, *[2] * 6], [12] * 6)
+    x.fill_(4)
+    graph.replay()
+    kernel(x)
+    assert (x.tolist(), y.tolist()) == ([6, 6, *[11] * 6], [20] * 6)
+
+
 def test_the_host_stands_in_for_an_npu_too():
     import torch_npu
 
@@ -182,6 +204,9 @@ def test_the_host_stands_in_for_an_npu_too():
     layer = torch.nn.Linear(4, 1).npu()
     layer(host.npu()).sum().backward()
     assert layer.weight.grad.tolist() == [[1.0] * 4]
+    assert torch.npu.get_device_properties(torch.npu.current_device()).cube_core_num == 24
+    import tilelang.ascend.language  # noqa: F401
+
     assert torch.npu.get_device_properties(torch.npu.current_device()).cube_core_num == 32
     with pytest.raises(RuntimeError, match="there is no npu:1"):
         torch.npu.set_device(1)

@@ -37,7 +37,7 @@ class MatmulTemplate:
         return dataclasses.replace(self, arch=arch)
 
     def recommend_hints(self, topk: int = 10) -> list[Hint]:
-        """Tiles that fit the chip, and divide the matrices if any do. Those whose busiest core loads least come first."""
+        """Tiles that fit the chip, and divide the matrices if any do. The first load the least on any one core."""
         chip = self.arch
         if not isinstance(chip, Ascend):
             raise _core.CompileError("error: `carver` suggests tiles only for Ascend: call `with_arch(Ascend())`")

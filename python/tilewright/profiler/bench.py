@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import json
 import os
 import statistics
@@ -23,6 +24,25 @@ _SUMMARIES: dict[str, Callable[[list[float]], float]] = {
     "median": statistics.median,
 }
 _MOST_RUNS = 10_000
+
+
+@dataclasses.dataclass(frozen=True)
+class KernelProfile:
+    """What the backend "msprof_detail" returns. The pipes' counters are not collected, which 0 cycles stands for."""
+
+    dur_ns: float
+    aic_total_cycles: int = 0
+    aiv_total_cycles: int = 0
+
+    @property
+    def dur_us(self) -> float:
+        return self.dur_ns / 1e3
+
+    def tflops(self, flops: float) -> float:
+        return flops / self.dur_ns / 1e3
+
+    def gbps(self, size: float) -> float:
+        return size / self.dur_ns
 
 
 class _WallClock:
@@ -157,11 +177,15 @@ def do_bench(
         quantiles: Return these quantiles instead of `return_mode`: a list, or one number if there is one.
         fast_flush: Accepted for TileLang's sake.
         backend: "event" times with CUDA events, "cupti" adds up kernel times, "cudagraph" replays a graph, and
-            "wall" uses the host's clock. "msprof" is an NPU's "cupti". With no device, all use the host's clock.
+            "wall" uses the host's clock. "msprof" is an NPU's "cupti", and "msprof_detail" gives its mean as a
+            KernelProfile. With no device, all use the host's clock, and those two time only one call.
         return_mode: "min", "max", "mean" or "median".
         cache_size: The megabytes written between runs, to flush the GPU's L2 cache.
         early_stop_baseline: If a first estimate is slower than this, return the estimate.
     """
+    if backend == "msprof_detail":
+        mean = do_bench(fn, warmup, rep, _n_warmup, _n_repeat, backend="msprof", device=device, cache_size=cache_size)
+        return KernelProfile(mean * 1e6)
     if backend not in ("event", "cupti", "cudagraph", "msprof", "wall"):
         raise ValueError(f'`backend` must be "event", "cupti", "cudagraph", "msprof" or "wall", not {backend!r}')
     if return_mode not in _SUMMARIES:
@@ -178,12 +202,13 @@ def do_bench(
             stack.enter_context(api.device(device))
             clock = _WallClock(api.synchronize) if backend == "wall" else _GpuClock(kind, cache_size)
 
-        clock.measure(fn, 1)  # The first call may compile.
+        is_simulated = backend == "msprof" and kind is None  # No number of runs would say anything about an NPU.
+        clock.measure(fn, 0 if is_simulated else 1)  # The first call may compile.
         start = time.perf_counter()
         times = clock.measure(fn, clock.runs_for_estimate)
         cost = (time.perf_counter() - start) * 1e3 / len(times)  # With the flush, since the budgets pay for it.
         is_hopeless = early_stop_baseline is not None and min(times) > early_stop_baseline
-        if not is_hopeless and (_n_repeat or cost < rep):
+        if not (is_hopeless or is_simulated) and (_n_repeat or cost < rep):
             clock.measure(fn, _n_warmup or min(_MOST_RUNS, int(warmup / cost)))
             measure = clock.measure
             if isinstance(clock, _GpuClock):

@@ -105,7 +105,7 @@ bool Core::issue(const Step& step) {
   if (step.kind == Kind::set_flag || step.kind == Kind::wait_flag) count_flag(current_);
   Clock& now = clock(Pipe::s);
   now[position() * lines_per_core + load_line] = ++ticks_[load_line];
-  if (queue.empty() && execute(current_, now)) return true;
+  if (queue.empty() && !is_late(step.pipe) && execute(current_, now)) return true;
   // A vector function sees the variables as they are now, and a tile operation the versions.
   auto frame = std::make_unique<Frame>(step.kind == Kind::function ? frame_ : Frame{frame_.registers});
   queue.push_back({&step, current_.views, current_.values, now, std::move(frame)});
@@ -116,12 +116,20 @@ bool Core::drain() {
   bool has_moved = false;
   for (bool is_moving = true; std::exchange(is_moving, false);) {
     for (std::deque<Issued>& queue : queues_) {
+      if (!queue.empty() && is_late(queue.front().step->pipe)) continue;
       for (; !queue.empty() && execute(queue.front(), queue.front().clock); queue.pop_front()) {
         has_moved = is_moving = true;
       }
     }
   }
   return has_moved;
+}
+
+bool Core::step_late_pipe() {
+  std::deque<Issued>& queue = queues_[index(port_.machine.late_pipe.value_or(Pipe::s))];
+  if (queue.empty() || !execute(queue.front(), queue.front().clock)) return false;
+  queue.pop_front();
+  return true;
 }
 
 // What is certain once all the earlier work of the step's pipe is complete.

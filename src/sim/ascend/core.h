@@ -17,6 +17,7 @@ class Core {
        const std::vector<std::unique_ptr<Core>>& residents);
 
   bool advance();  // As far as it can go. False if it could do nothing.
+  bool step_late_pipe();
   bool has_finished() const;
   void describe_waits(std::optional<ir::CheckError>& error) const;
   void require_no_flags(bool has_next_block) const;
@@ -41,6 +42,7 @@ class Core {
 
   static size_t index(ascend::Pipe pipe) { return static_cast<size_t>(pipe); }
   Clock& clock(ascend::Pipe pipe) { return clocks_[index(pipe)]; }
+  bool is_late(ascend::Pipe pipe) const { return pipe != ascend::Pipe::s && port_.machine.late_pipe == pipe; }
   int64_t position() const { return port_.core - port_.machine.first_resident; }
   bool is_cube() const { return port_.core % cores_per_group == 0; }
 

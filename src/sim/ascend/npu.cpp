@@ -6,6 +6,7 @@
 #include "ir/traverse.h"
 #include "runtime/host_expression.h"
 #include "sim/ascend/core.h"
+#include "support/environment.h"
 
 namespace tilewright::sim::npu {
 namespace {
@@ -67,6 +68,7 @@ class KernelRun {
     }
     for (bool is_moving = true; std::exchange(is_moving, false);) {
       for (Core* core : cores) is_moving = core->advance() || is_moving;
+      if (!is_moving && machine_.late_pipe) is_moving = std::ranges::any_of(cores, &Core::step_late_pipe);
     }
     std::optional<ir::CheckError> hang;
     int described = 0;
@@ -98,6 +100,12 @@ class Device final : public runtime::Executable {
         std::fflush(stdout);
       };
     }
+    if (const std::string name = environment_text("TILEWRIGHT_LATE_PIPE"); !name.empty()) {
+      late_pipe_ = ascend::parse_pipe(name);
+      if (!late_pipe_)
+        throw ir::ArgumentError(lowered_->program.span, "TILEWRIGHT_LATE_PIPE is `{}`, which is no pipe", name);
+      std::fputs("tilewright: TILEWRIGHT_LATE_PIPE is set, so races are not reported\n", stderr);
+    }
     for (const ascend::LoweredKernel& kernel : lowered_->kernels) {
       kernels_.emplace_back(kernel, lowered_->program, places_);
       for (const ir::Block* block : {&kernel.cube, &kernel.vector}) {
@@ -113,6 +121,7 @@ class Device final : public runtime::Executable {
   void launch(const runtime::Call& call) override {
     const ir::Program& program = lowered_->program;
     Machine machine(settings_, places_.size());
+    machine.late_pipe = late_pipe_;
     for (size_t slot = 0; slot < program.parameters.size(); ++slot) machine.tensors.push_back(tensor(slot, call));
     for (const Decoded& kernel : kernels_) KernelRun(machine, kernel, program, call.slots).run();
   }
@@ -132,6 +141,7 @@ class Device final : public runtime::Executable {
 
   std::shared_ptr<const ascend::Lowered> lowered_;
   Settings settings_;
+  std::optional<ascend::Pipe> late_pipe_;
   std::deque<Place> places_;
   std::deque<Decoded> kernels_;
   std::set<uint64_t> written_;

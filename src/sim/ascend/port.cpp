@@ -167,7 +167,8 @@ Stamp Port::stamp(const Place& place, bool is_write) const {
 
 bool Port::is_complete(const Stamp& earlier, const Stamp& now) const {
   if (earlier.place == nullptr || (earlier.line == now.line && earlier.tick == now.tick)) return true;
-  if (earlier.core() < machine.first_core || (earlier.place->is_atomic && now.place->is_atomic)) return true;
+  if (machine.late_pipe || earlier.core() < machine.first_core) return true;
+  if (earlier.place->is_atomic && now.place->is_atomic) return true;
   const int line = earlier.own_line();
   if (pipe_ == Pipe::s && earlier.core() == core && (line == 0 || line >= load_line)) return true;
   const auto index = static_cast<size_t>(earlier.line - machine.first_resident * lines_per_core);

@@ -40,8 +40,9 @@ class Machine {
   Machine(const Settings& options, size_t places) : settings(options), shortcuts_(places) {}
 
   const Settings& settings;
-  std::vector<Store> tensors;  // By parameter.
-  std::vector<Store> on_chip;  // For each resident group: the memories in their order, then the second UB.
+  std::optional<ascend::Pipe> late_pipe;  // As npu.h says.
+  std::vector<Store> tensors;             // By parameter.
+  std::vector<Store> on_chip;             // For each resident group: the memories in their order, then the second UB.
   const ascend::LoweredKernel* kernel = nullptr;
   int64_t first_core = 0;      // Of this kernel. All that lower numbers did is complete.
   int64_t first_resident = 0;  // The core whose lines clocks start with.

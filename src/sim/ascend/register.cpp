@@ -287,7 +287,12 @@ void convert_lanes(const VectorInstruction& instruction) {
 
 }  // namespace
 
-Register::Register(Scalar element) : type(element), width(std::max(ir::Type(element).bits() / 8, 1)) {}
+Register::Register(Scalar element) : type(element), width(std::max(ir::Type(element).bits() / 8, 1)) {
+  // Given a size that it can see, the compiler clears with a string instruction, which is slow to start.
+  const auto size = static_cast<size_t>(lanes() * width);
+  std::memset(bytes.data(), 0, size);
+  std::memset(origins.data(), 0, size * sizeof(Origin));
+}
 
 Number Register::get(int64_t lane) const {
   Number value;

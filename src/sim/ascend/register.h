@@ -14,8 +14,8 @@ inline constexpr int64_t register_bytes = 256;
 struct Register {
   Scalar type = Scalar::uint8;
   int64_t width = 1;  // Of a lane, in bytes. A lane of a four-bit type is a pair.
-  alignas(8) std::array<uint8_t, register_bytes> bytes{};
-  std::array<Origin, register_bytes> origins{};
+  alignas(8) std::array<uint8_t, register_bytes> bytes;
+  std::array<Origin, register_bytes> origins;
 
   explicit Register(Scalar element);  // Zeros.
 

@@ -172,10 +172,22 @@ def _requested_device(func: Callable[..., Any], keywords: _Keywords) -> object:
     return keywords.get("device")
 
 
+# References go through tensors element by element, so these calls are worth a short cut.
+_ELEMENT_ACCESSES = {Tensor.__getitem__, Tensor.__setitem__, Tensor.item}
+
+
+def _is_plain_access(tensor: Any, index: object = 0, value: object = 0) -> bool:
+    """Whether it gives a number, nothing, or a view, which has its tensor's tag already."""
+    is_element = type(index) is int or (type(index) is tuple and set(map(type, index)) == {int})
+    return is_element and (not isinstance(value, Tensor) or value.dim() == 0) and tensor.layout is torch.strided
+
+
 class StandInMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     def __torch_function__(
         self, func: Callable[..., Any], types: object, arguments: Sequence[Any] = (), keywords: _Keywords | None = None
     ) -> Any:
+        if not keywords and func in _ELEMENT_ACCESSES and _is_plain_access(*arguments):
+            return func(*arguments)
         keywords = dict(keywords or {})
         if replacement := _REPLACEMENTS.get(func):
             return replacement(*arguments, **keywords)
