@@ -28,7 +28,7 @@ def kernel_factory(trace: Callable[_Settings, Any]) -> Callable[_Settings, Launc
         if device == "npu":
             importlib.import_module("tilewright.ops._ascend")
         special = _BACK_ENDS.get(device, {}).get(find)
-        function = special(*settings) if special else trace(*settings)
+        function = special(*settings) if special else trace(*settings)  # type: ignore[call-arg]
         require(special or device != "npu", f"there is no Ascend kernel for `{function._program.name}`")
         kernel = tilewright.compile(function)
 

@@ -80,7 +80,7 @@ def project(residual: torch.Tensor, fn: torch.Tensor, splits: int) -> tuple[torc
     """For each stretch of the columns, `residual @ fn.T` and each row's sum of squares."""
     tokens, count = residual.shape[0], fn.shape[0]
     products, squares = fn.new_empty((splits, tokens, count)), fn.new_empty((splits, tokens))
-    _forward_kernel(*fn.shape, splits)(residual, fn, products, squares)
+    _forward_kernel(*fn.shape, splits)(residual, fn, products, squares)  # type: ignore[call-arg]
     return products, squares
 
 
@@ -138,5 +138,5 @@ def project_backward(
 ) -> torch.Tensor:
     """Fills `residual_grad` or adds into it, and returns the gradient of `fn`."""
     fn_grad = fn.new_empty(fn.shape)
-    _backward_kernel(*fn.shape, accumulates)(residual, fn, products_grad, squares_grad, residual_grad, fn_grad.view(-1))
+    _backward_kernel(*fn.shape, accumulates)(residual, fn, products_grad, squares_grad, residual_grad, fn_grad.view(-1))  # type: ignore[call-arg]
     return fn_grad

@@ -45,7 +45,7 @@ class EngramGateFn(torch.autograd.Function):
         weight_hidden, weight_embed, mask, rows, *saved = context.saved_tensors
         clamp_value, kv_shape, buffers = context.settings
         by_row = incoming.contiguous().view(rows.shape)
-        x_grad, kv_grad, partial = engram.engram_gate_bwd(by_row, rows, *saved, clamp_value, mask)
+        x_grad, kv_grad, partial = engram.engram_gate_bwd(by_row, rows, *saved, clamp_value, mask)  # type: ignore[call-arg]
         gradients = _main_grad.accumulators(buffers, (weight_hidden, weight_embed))
         engram.grad_w_reduce(partial, weight_hidden, weight_embed, *gradients)
         returned = _main_grad.for_autograd(buffers, gradients)

@@ -35,7 +35,7 @@ class _Merge(torch.autograd.Function):
     def backward(context: Any, incoming: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
         inputs = context.saved_tensors
         gradients = _main_grad.accumulators(context.buffers, inputs)
-        mhc.mhc_fn_normw_merge_bwd(*inputs, incoming.contiguous(), *gradients)
+        mhc.mhc_fn_normw_merge_bwd(*inputs, incoming.contiguous(), *gradients)  # type: ignore[call-arg]
         return tuple(_main_grad.for_autograd(context.buffers, gradients))
 
 

@@ -84,7 +84,7 @@ class _Split(torch.autograd.Function):
     ) -> tuple[torch.Tensor, ...]:
         rows = _rows("input_mixes", mixes)
         results = [rows.new_empty((*mixes.shape[:-1], streams, columns)) for columns in (1, 1, streams)]
-        mhc.mhc_pre_split_mixes_fwd(rows, scale, base, *(_rows("mix", x, 2).flatten(1) for x in results), factor, eps)
+        mhc.mhc_pre_split_mixes_fwd(rows, scale, base, *(_rows("mix", x, 2).flatten(1) for x in results), factor, eps)  # type: ignore[call-arg]
         context.save_for_backward(rows, scale, base)
         context.settings = mixes.shape, factor
         return tuple(results)
@@ -95,7 +95,7 @@ class _Split(torch.autograd.Function):
         (rows, scale, base), (shape, factor) = context.saved_tensors, context.settings
         gradients = [tensor.new_empty(tensor.shape) for tensor in (rows, scale, base)]
         by_row = (_rows("gradient", tensor, 2).flatten(1) for tensor in incoming)
-        mhc.mhc_pre_split_mixes_bwd(*by_row, rows, None, scale, base, *gradients, factor)
+        mhc.mhc_pre_split_mixes_bwd(*by_row, rows, None, scale, base, *gradients, factor)  # type: ignore[call-arg]
         return gradients[0].view(shape), *gradients[1:], None, None, None
 
 
@@ -197,7 +197,7 @@ class _Post(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(context: Any, incoming: torch.Tensor) -> _Gradients:
-        return None, *mhc_post_bwd(*context.saved_tensors, incoming)
+        return None, *mhc_post_bwd(*context.saved_tensors, incoming)  # type: ignore[call-arg]
 
 
 def mhc_post(
@@ -236,5 +236,5 @@ def mhc_pre_big_fuse(
     layer_input = residual.new_empty((*leading, hidden))
     results = *(_rows("mix", mix, 2).flatten(1) for mix in (post, comb)), _rows("layer_input", layer_input)
     numbers = rms_eps, mhc_pre_eps, mhc_sinkhorn_eps, mhc_post_mult_value, sinkhorn_repeat, n_splits
-    mhc.mhc_pre_big_fuse_fwd(*partial, mhc_scale, mhc_base, rows.unflatten(1, (streams, hidden)), *results, *numbers)
+    mhc.mhc_pre_big_fuse_fwd(*partial, mhc_scale, mhc_base, rows.unflatten(1, (streams, hidden)), *results, *numbers)  # type: ignore[call-arg]
     return post, comb, layer_input
