@@ -173,7 +173,7 @@ class Experiment {
   Experiment(const char* text, int architecture)
       : program_(cuda::lower(parse(text), {architecture}, cuda::Variant::aligned)),
         most_tiles_(architecture < 90 ? 1 : 3) {
-    constexpr size_t most_elements = 3 * 128 * 320;
+    constexpr size_t most_elements = size_t{3} * 128 * 320;
     std::minstd_rand random(1);
     for (size_t parameter = 0; parameter + 1 < program_.parameters.size(); ++parameter) {
       std::vector<uint16_t>& tensor = tensors_.emplace_back(most_elements);

@@ -4,7 +4,7 @@
 namespace tilewright::test {
 namespace {
 
-constexpr int64_t capacity = 227 * 1024;
+constexpr int64_t capacity = 227 << 10;
 
 ir::Kernel planned(std::string_view text) {
   const auto plan = [](ir::Kernel& kernel, const ir::Program& program) {

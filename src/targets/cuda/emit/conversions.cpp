@@ -2,6 +2,7 @@
 #include "ir/combiner.h"
 #include "ir/make.h"
 #include "ir/math_functions.h"
+#include "ir/queries.h"
 #include "targets/cuda/emit/expressions.h"
 
 namespace tilewright::cuda {
@@ -54,7 +55,7 @@ std::string_view rounding_suffix(const Expr& rounding) {
 
 std::string ptx_type_name(Type type) {
   const char* pair = type.lanes == 2 ? "x2" : "";
-  if (is_narrow_float(type)) return type_name(type.element()) + pair;
+  if (ir::is_narrow_float(type)) return type_name(type.element()) + pair;
   return format("{}{}", type.is_float() ? 'f' : type.is_signed() ? 's' : 'u', type.bits());
 }
 
@@ -66,9 +67,9 @@ bool ExpressionPrinter::converts_natively(Scalar scalar) const {
 Code ExpressionPrinter::cast(Type type, const Expr& value) {
   const Type from = value.type();
   if (from == type) return print(value);
-  if (is_narrow_float(from)) return type == Scalar::float32 ? widen(value) : cast(type, to_float32(value));
+  if (ir::is_narrow_float(from)) return type == Scalar::float32 ? widen(value) : cast(type, to_float32(value));
   if (type.is_boolean()) return infix(print(value), "!=", {"0"});
-  if (is_narrow_float(type)) return narrow(type, for_narrowing(value));
+  if (ir::is_narrow_float(type)) return narrow(type, for_narrowing(value));
   if (from.is_float() && type.is_integer()) return float_to_integer(type, value);
   if (from == Scalar::pointer) return wrap_to(type, primary("u64({})", print(value)));
   if (type == Scalar::pointer) return primary("pointer(u64({}))", print(value));
@@ -100,7 +101,7 @@ Code ExpressionPrinter::widen(const Expr& value) {
   if (value.is(ExprKind::constant)) return print(ir::real(Scalar::float32, value->real));
   if (from != Scalar::float8_e5m2 && !is_half(from) && converts_natively(from.scalar)) {
     return primary("tw_float_from_f16({})",
-                   *pair_cast(Type(Scalar::float16, 2), ir::make_vector({value, ir::zero(from)})));
+                   pair_cast(Type(Scalar::float16, 2), ir::make_vector({value, ir::zero(from)})).value());
   }
   return call("tw_float_from_" + type_name(from), {value});
 }
@@ -141,7 +142,7 @@ std::optional<Code> ExpressionPrinter::pair_cast(Type type, const Expr& value) {
   const Type from = value.type();
   const Type halves(Scalar::float16, 2);
   if (from.scalar == Scalar::bfloat16 && type.scalar == Scalar::float32) return call("tw_f32x2_from_bf16x2", {value});
-  if (is_narrow_float(from) && !is_half(from) && converts_natively(from.scalar)) {
+  if (ir::is_narrow_float(from) && !is_half(from) && converts_natively(from.scalar)) {
     if (type == halves) return instruction("cvt.rn.f16x2." + ptx_type_name(from), type, {value});
     return print(ir::cast(type, ir::cast(halves, value)));
   }
@@ -170,11 +171,11 @@ Code ExpressionPrinter::rounded_cast(const Expr& value) {
   if (from.bits() < 32) return print(rounded(type, to_float32(source), rounding));
   if (type == Scalar::float64 && from.bits() == 32) return cast(type, source);
   // Two roundings in one direction act as one.
-  if (is_narrow_float(type) && from != Scalar::float32) {
+  if (ir::is_narrow_float(type) && from != Scalar::float32) {
     return print(rounded(type, rounded(Scalar::float32, source, rounding), rounding));
   }
   const std::string_view suffix = rounding_suffix(value.operand(1));
-  if (!is_narrow_float(type) || type == Scalar::float16 ||
+  if (!ir::is_narrow_float(type) || type == Scalar::float16 ||
       (type == Scalar::bfloat16 && rounding == Rounding::toward_zero)) {
     return instruction(format("cvt.{}.{}.{}", suffix, ptx_type_name(type), ptx_type_name(from)), type, {source});
   }
@@ -186,7 +187,7 @@ Code ExpressionPrinter::rounded_cast(const Expr& value) {
 
 Code ExpressionPrinter::stochastic_cast(const Expr& value) {
   const Type type = value.type();
-  if (!is_narrow_float(type)) return cast(type, value.operand(0));
+  if (!ir::is_narrow_float(type)) return cast(type, value.operand(0));
   return narrow(type, call(format("tw_round_stochastically<{}>", mantissa_and_bias(type.scalar)), value->operands));
 }
 

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "ir/make.h"
+#include "ir/queries.h"
 #include "support/integer.h"
 
 namespace tilewright::cuda {
@@ -194,14 +195,14 @@ Expr ExpressionPrinter::warp_part(const Expr& value) const {
   if (!value.is(ExprKind::add) && !value.is(ExprKind::subtract) && !value.is(ExprKind::floor_modulo)) return {};
   const auto warps = whole_warps(value.operand(1));
   const Expr part = warps ? warp_part(value.operand(0)) : Expr();
-  if (!part.defined() || (value.is(ExprKind::floor_modulo) && *warps <= 1)) return {};
-  return ir::binary(value->kind, part, *warps);
+  if (!part.defined() || (value.is(ExprKind::floor_modulo) && warps <= 1)) return {};
+  return ir::binary(value->kind, part, warps.value());
 }
 
 Code ExpressionPrinter::comparison(const Expr& value) {
   const Expr& left = value.operand(0);
   const Expr& right = value.operand(1);
-  if (is_narrow_float(left.type())) return through_float32(value);
+  if (ir::is_narrow_float(left.type())) return through_float32(value);
   if (value.is(ExprKind::less) || value.is(ExprKind::less_equal)) {
     // Each is a test of `threads < bound` or of its opposite.
     const int extra = value.is(ExprKind::less_equal) ? 1 : 0;
@@ -280,7 +281,7 @@ Code ExpressionPrinter::integer_division(const Expr& value) {
   if (divisor == 0) return print(ir::zero(type));
   if (divisor == -1 && type.is_signed()) return print(is_quotient ? ir::unary(ExprKind::negate, left) : ir::zero(type));
   if (const Expr part = warp_part(left); part.defined() && value.is(ExprKind::floor_divide)) {
-    if (const auto warps = whole_warps(right); warps > 0) return print(part / *warps);
+    if (const auto warps = whole_warps(right); warps > 0) return print(part / warps.value());
   }
   const std::string_view symbol = is_quotient ? "/" : "%";
   if (!type.is_signed()) return narrowed(type, infix(print(left), symbol, print(right)));

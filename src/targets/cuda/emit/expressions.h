@@ -36,7 +36,6 @@ Code infix(const Code& left, std::string_view symbol, const Code& right);
 Code wrap_to(ir::Type type,
              const Code& integer);  // The low bits of an integer, as a value of a type of 32 bits or fewer.
 
-inline bool is_narrow_float(ir::Type type) { return type.is_float() && type.scalar_bits() < 32; }
 inline bool is_half(ir::Type type) { return type.is_float() && type.scalar_bits() == 16; }
 std::string ptx_type_name(ir::Type type);                    // "s32", "bf16x2".
 std::string_view rounding_suffix(const ir::Expr& rounding);  // PTX's, for a constant ir::Rounding.

@@ -6,6 +6,7 @@
 
 #include "ir/make.h"
 #include "ir/math_functions.h"
+#include "ir/queries.h"
 #include "runtime/float_bits.h"
 #include "targets/cuda/emit/expressions.h"
 
@@ -105,7 +106,8 @@ Code ExpressionPrinter::float_constant(const Expr& value) {
   // Conversions saturate, and so does `encode_float`. Only T.infinity gives this one.
   if (type == Scalar::float8_e5m2 && std::isinf(number))
     return primary("{}({:#x})", type_name(type), number < 0 ? 0xfc : 0x7c);
-  if (is_narrow_float(type)) return primary("{}({:#x})", type_name(type), runtime::encode_float(number, type.scalar));
+  if (ir::is_narrow_float(type))
+    return primary("{}({:#x})", type_name(type), runtime::encode_float(number, type.scalar));
   const Binding binding = std::signbit(number) ? Binding::unary : Binding::primary;
   if (!std::isfinite(number)) {
     const Code special =
@@ -152,7 +154,7 @@ std::optional<Code> ExpressionPrinter::half_instruction(const Expr& value) {
 Code ExpressionPrinter::float_operation(const Expr& value) {
   const Type type = value.type();
   if (const auto code = half_instruction(value)) return *code;
-  if (is_narrow_float(type)) return through_float32(value);
+  if (ir::is_narrow_float(type)) return through_float32(value);
   const bool is_single = type == Scalar::float32;
   const Expr& left = value.operand(0);
   switch (value->kind) {
@@ -185,7 +187,7 @@ Code ExpressionPrinter::float_function(const Expr& value) {
   if (const auto code = half_instruction(value)) return *code;
   const Expr& first = value.operand(0);
   const Type type = first.type();
-  if (is_narrow_float(type)) {
+  if (ir::is_narrow_float(type)) {
     if (function != "nextafter") return through_float32(value);
     return call_outlined("tw_nextafter_" + type_name(type), value->operands,
                          [](const std::vector<Expr>& operands) { return next_narrow_float(operands[0], operands[1]); });

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "ir/make.h"
+#include "ir/queries.h"
 #include "ir/traverse.h"
 #include "targets/cuda/emit/statements.h"
 #include "targets/cuda/ops.h"
@@ -61,7 +62,7 @@ std::string foreign_type_name(Type type) {
   }
 }
 
-bool comes_from_header(Type type) { return is_narrow_float(type) && !foreign_type_name(type).empty(); }
+bool comes_from_header(Type type) { return ir::is_narrow_float(type) && !foreign_type_name(type).empty(); }
 
 void for_each_foreign_call(const ir::Program& program, FunctionRef<void(const Op&)> visit) {
   for (const ir::Kernel& kernel : program.kernels) {
@@ -200,7 +201,7 @@ void StatementPrinter::print_values(const Op& op) {
       if (lanes > 1) pattern += number == 0 ? "(" : ", ";
       add(ir::lane(value, number));
     }
-    if (lanes > 1) pattern += ")";
+    if (lanes > 1) pattern += ')';
   }
   pattern += printf_text(rest) + "\n";
   flush();

@@ -36,7 +36,7 @@ class Operands {
   std::string array(std::string_view constraint, std::string_view name, int64_t count, int64_t first = 0) {
     std::string list;
     for (int64_t number = 0; number < count; ++number) {
-      if (number > 0) list += number % (2 * per_line) == 0 ? ",\"\n      \"" : ",";
+      if (number > 0) list += number % (int64_t{2} * per_line) == 0 ? ",\"\n      \"" : ",";
       list += scalar(constraint, format("{}[{}]", name, first + number));
     }
     return "{" + list + "}";
@@ -97,7 +97,7 @@ std::string wgmma_definition(const Op& op, const std::string& name, const std::s
   if (input.is_float()) text += ", 1, 1";
   if (is_half(input) && !has_a_in_registers) text += format(", {}", op.attributes.integer("a_transpose"));
   if (is_half(input)) text += format(", {}", op.attributes.integer("b_transpose"));
-  text += ";";
+  text += ';';
   if (!clears)
     text = format("{{.reg .pred p; setp.ne.u32 p, {}, 0; {}}}", operands.scalar("r", "u32(accumulate)"), text);
   return format("TW_DEVICE void {}({}* c, {} a, u64 b{}) {{\n{}}}", name, type_name(register_type(accumulator)),

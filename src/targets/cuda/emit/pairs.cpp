@@ -13,6 +13,7 @@
 
 #include "ir/make.h"
 #include "ir/ops.h"
+#include "ir/queries.h"
 #include "ir/traverse.h"
 #include "targets/cuda/emit/expressions.h"
 
@@ -27,7 +28,7 @@ bool has_pair_form(const Expr& value) {
   if (value.type().lanes != 1) return false;
   if (value.is(ExprKind::cast)) {
     const ir::Type from = value.operand(0).type();
-    return is_narrow_float(value.type()) && from.is_float() && from.bits() <= 32;
+    return ir::is_narrow_float(value.type()) && from.is_float() && from.bits() <= 32;
   }
   const bool is_arithmetic = value.is(ExprKind::add) || value.is(ExprKind::subtract) || value.is(ExprKind::multiply) ||
                              value.is(ExprKind::minimum) || value.is(ExprKind::maximum);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "ir/make.h"
+#include "ir/queries.h"
 #include "ir/traverse.h"
 #include "targets/cuda/emit/pairs.h"
 #include "targets/cuda/ops.h"
@@ -147,7 +148,7 @@ bool StatementPrinter::control_flow(const Op& op) {
     line("{{  // {}{}{}", comment_text(op.attributes.text("note")), place.empty() ? "" : ", from ", place);
     nested(op);
     line("}}");
-  } else if (op.is(ir::ops::break_loop) || op.is(ir::ops::continue_loop)) {
+  } else if (ir::is_loop_jump(op)) {
     line("{};", op.info->name);
   } else if (op.is(ir::ops::exit_thread)) {
     line("return;");
@@ -196,7 +197,7 @@ void StatementPrinter::loop(const Op& op) {
 
 // ptxas loops over the active lanes at each TMA load, unless an election shows it that there is only one.
 Code StatementPrinter::entry_condition(const Op& op, const Expr& condition) {
-  const Code test = values_.print(condition);
+  Code test = values_.print(condition);
   if (!ir::any_op(op.body(), [](const Op& inner) { return inner.is(ops::tma_load); })) return test;
   const Expr is_first_lane = ir::equal(kernel_.thread_index % 32, 0);
   const bool leaves_one_lane = !values_.facts.prove(is_first_lane) && values_.facts.inside(op).prove(is_first_lane);

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/make.h"
+#include "ir/queries.h"
 #include "runtime/float_bits.h"
 #include "targets/cuda/emit/expressions.h"
 
@@ -142,7 +143,8 @@ Code ExpressionPrinter::lane_by_lane(const Expr& value) {
     std::vector<Expr> operands;
     auto next = parameters.begin();
     for (const Expr& operand : value->operands) operands.push_back(is_setting(operand) ? operand : *next++);
-    const bool may_pair = is_narrow_float(type) || (value.is(ExprKind::cast) && is_narrow_float(operands[0].type()));
+    const bool may_pair =
+        ir::is_narrow_float(type) || (value.is(ExprKind::cast) && ir::is_narrow_float(operands[0].type()));
     return split(operands, may_pair && type.lanes > 2 ? 2 : 1);
   });
 }

@@ -85,6 +85,7 @@ ContextScope::ContextScope(int device) {
   if (has_switched_) check(driver().set_context(wanted), "make its context current");
 }
 
+// NOLINTNEXTLINE(bugprone-exception-escape): `driver` throws only if it is missing, and the constructor used it.
 ContextScope::~ContextScope() {
   if (has_switched_) driver().set_context(previous_);
 }

@@ -101,7 +101,7 @@ class Assignment {
     layout::infer(loops_, homes_, plan_.layouts);
     for (size_t index = 0; index < loops_.size(); ++index) {
       convert_distant_uses(index);
-      attach(*statements_[index].first, *loops_[index].layout);
+      attach(*statements_[index].first, loops_[index].layout.value());
       repeat_for_slices(*statements_[index].first);
     }
     edits_.apply(kernel_.body);

@@ -104,7 +104,7 @@ Replacement confine(ir::Op& loop, const Place& place, const ir::Kernel& kernel) 
   });
   std::erase_if(unmasked.body(), stores_its_own_value);
   const bool does_nothing = std::ranges::all_of(unmasked.body(), [](const ir::Op& op) { return op.is(ir::ops::let); });
-  const ir::Block interior = does_nothing ? ir::Block{} : ir::clone(only(unmasked));
+  ir::Block interior = does_nothing ? ir::Block{} : ir::clone(only(unmasked));
   if (ir::is_constant(is_interior, 1)) return interior;
 
   ir::Block block = only(ir::make_branch(place.facts.simplify(is_interior), interior, only(loop), loop.span));

@@ -9,6 +9,7 @@
 // uses, and keeps the order of its stores, so this can come after barriers are placed.
 #include <algorithm>
 
+#include "ir/queries.h"
 #include "ir/traverse.h"
 #include "passes/effects.h"
 #include "support/integer.h"
@@ -26,7 +27,7 @@ bool leaves_product_running(const ir::Op& op) {
   const auto is_wait = [](const ir::Op& inner) { return inner.is(ir::ops::gemm_wait); };
   const auto last = std::find_if(op.body().rbegin(), op.body().rend(), is_wait);
   return last != op.body().rend() && last->attributes.integer("pending") > 0 &&
-         !ir::any_op(op.body(), [](const ir::Op& inner) { return is_jump(inner); });
+         !ir::any_op(op.body(), [](const ir::Op& inner) { return ir::is_jump(inner); });
 }
 
 bool shares_its_address(const ir::Buffer& buffer, const ir::Kernel& kernel) {

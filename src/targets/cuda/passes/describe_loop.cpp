@@ -43,7 +43,9 @@ layout::MemoryPattern describe_memory(const ir::Region& element, const ir::Op& l
   const Indices strides = ir::strides_of(buffer);
   size_t last = strides.size();
   while (last > 0 && ir::is_constant(buffer->shape[last - 1], 1)) --last;
-  if (last-- == 0 || !ir::is_constant(strides[last], 1)) return {};
+  if (last == 0) return {};
+  --last;
+  if (!ir::is_constant(strides[last], 1)) return {};
 
   const layout::IndexMap map =
       layout::make_index_map({facts.simplify(facts.expand(element.starts[last]))}, loop.results);

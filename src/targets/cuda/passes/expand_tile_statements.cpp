@@ -154,7 +154,7 @@ class Scan {
     if (axis_) {
       length_ = ir::cast(ir::Scalar::int32, used.extents[*axis_]);
       shape.erase(shape.begin() + static_cast<ptrdiff_t>(*axis_));
-      line_shape_ = shape;
+      line_shape_ = std::move(shape);
       ir::append(block, is_per_thread ? for_each_line(0, 1, false)
                                       : only(ir::make_group("scan " + source.buffer->name, share_lines(), op_.span)));
     }
@@ -163,7 +163,7 @@ class Scan {
   }
 
  private:
-  int64_t line_count() const { return ir::element_count(scratch_) / scratch_->shape[*axis_]->integer; }
+  int64_t line_count() const { return ir::element_count(scratch_) / scratch_->shape[axis_.value()]->integer; }
 
   ir::Block share_lines() const {
     const bool uses_warps = team_.is_made_of(warp_size) && line_count() * 4 <= team_.count && type_.scalar_bits() >= 8;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/ops.h"
+#include "ir/queries.h"
 #include "ir/traverse.h"
 #include "passes/effects.h"
 #include "targets/cuda/passes/plan.h"
@@ -63,7 +64,7 @@ Backlog backlog_after(const ir::Op& op, const ir::Buffer& storage, Backlog backl
   if (op.is(planned::group_gemm) && op.attributes.flag("async"))
     return touches(op, storage) ? 0 : backlog ? Backlog(*backlog + 1) : std::nullopt;
   if (op.is(ir::ops::gemm_wait) && backlog >= op.attributes.integer("pending")) return std::nullopt;
-  if (is_jump(op) && backlog) return never_awaited;
+  if (ir::is_jump(op) && backlog) return never_awaited;
   Backlog least = backlog;
   for (const ir::Block& block : op.blocks) {
     Backlog inner = backlog;
@@ -79,7 +80,8 @@ bool extend_to_wait(LiveRange& range, const ir::Buffer& storage) {
   for (size_t index = range.definition; index <= range.last_use; ++index)
     backlog = backlog_after(range.at(index), storage, backlog);
   while (backlog) {
-    if (++range.last_use == range.block->size() || passes::overwrites(range.at(range.last_use), storage)) return false;
+    ++range.last_use;
+    if (range.last_use == range.block->size() || passes::overwrites(range.at(range.last_use), storage)) return false;
     backlog = backlog_after(range.at(range.last_use), storage, backlog);
   }
   return true;

@@ -10,6 +10,7 @@
 #include <numeric>
 
 #include "arith/linear.h"
+#include "ir/queries.h"
 #include "ir/traverse.h"
 #include "targets/cuda/passes/pass_list.h"
 #include "targets/cuda/passes/tiles.h"
@@ -52,7 +53,7 @@ class Ordering {
 
  private:
   void order_inside(ir::Op& op, Pending& pending) {
-    const bool is_loop = op.is(ir::ops::loop) || op.is(ir::ops::while_loop);
+    const bool is_loop = ir::is_serial_loop(op);
     const Pending at_entry = op.is(ir::ops::team) ? Pending{} : pending;
     for (ir::Block& block : op.blocks) {
       Pending inner = at_entry;

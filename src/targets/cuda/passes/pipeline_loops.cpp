@@ -98,7 +98,7 @@ class Pipeline {
       edits.remove(fill);
       tiles.push_back(versions.buffer());
     }
-    const ir::Block sliced = *slice(loop_.body(), [&](const ir::Op& op) { return fills.contains(&op); }, rules_);
+    const ir::Block sliced = slice(loop_.body(), [&](const ir::Op& op) { return fills.contains(&op); }, rules_).value();
     const auto start_trip = [&](const ir::Expr& ahead) {
       ir::Block block = ir::guarded(ahead < trips, ir::clone(sliced, {{trip, ahead}}), span_);
       block.push_back(ir::Op(ir::ops::async_commit, {}, {}, {}, span_));

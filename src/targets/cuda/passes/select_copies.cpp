@@ -5,6 +5,7 @@
 // Everything else becomes a parallel loop.
 #include <algorithm>
 
+#include "ir/queries.h"
 #include "ir/traverse.h"
 #include "passes/effects.h"
 #include "targets/cuda/passes/pass_list.h"
@@ -23,8 +24,8 @@ bool is_store(const ir::Op& copy) { return copy.regions[1].buffer->space == ir::
 void protect_tile(const ir::Op& store, const Place& place, ir::Kernel& kernel, const ir::Program& program,
                   Edits& edits) {
   const ir::Buffer& tile = ir::storage_of(store.regions[0].buffer);
-  const auto outermost_loop = std::ranges::find_if(
-      place.enclosing, [](const ir::Op* op) { return op->is(ir::ops::loop) || op->is(ir::ops::while_loop); });
+  const auto outermost_loop =
+      std::ranges::find_if(place.enclosing, [](const ir::Op* op) { return ir::is_serial_loop(*op); });
   const ir::Op* start = outermost_loop == place.enclosing.end() ? &store : *outermost_loop;
   if (start != &store && !store.attributes.has("combiner"))
     edits.insert_before(store, only(wait_for_stores(tile, 0, false, store.span)));

@@ -149,7 +149,7 @@ class Selection {
       return std::nullopt;
     }
     plan_.storage[ir::storage_of(product_.right.region.buffer)] =
-        *panels_for(product_.right, instruction_columns(product_.columns, split));
+        panels_for(product_.right, instruction_columns(product_.columns, split)).value();
 
     ir::Block block;
     ir::Op product = op_;

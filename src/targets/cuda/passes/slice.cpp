@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/ops.h"
+#include "ir/queries.h"
 #include "ir/traverse.h"
 #include "targets/cuda/passes/walk.h"
 
@@ -24,7 +25,7 @@ class Slicer {
  private:
   bool is_needed(const ir::Op& op, const ir::Op* loop) const {
     if (op.is(ir::ops::exit_thread) || op.is(ir::ops::launch_wait)) return true;
-    if (is_jump(op)) return loop == nullptr || kept_.contains(loop);
+    if (ir::is_jump(op)) return loop == nullptr || kept_.contains(loop);
     if (op.blocks.empty() &&
         std::ranges::any_of(op.results, [&](const ir::Expr& result) { return variables_.contains(result); }))
       return true;
@@ -34,7 +35,7 @@ class Slicer {
   }
 
   static bool can_repeat(const ir::Op& op) {
-    return is_jump(op) || op.is(ir::ops::let) || op.is(ir::ops::store) || op.is(ir::ops::loop) ||
+    return ir::is_jump(op) || op.is(ir::ops::let) || op.is(ir::ops::store) || op.is(ir::ops::loop) ||
            op.is(ir::ops::while_loop) || op.is(ir::ops::branch) || op.is(ir::ops::launch_wait);
   }
 
@@ -64,7 +65,7 @@ class Slicer {
         continue;
       }
       bool is_kept = is_needed(*op, loop);
-      const bool is_loop = op->is(ir::ops::loop) || op->is(ir::ops::while_loop);
+      const bool is_loop = ir::is_serial_loop(*op);
       for (const ir::Block& inner : op->blocks) is_kept = mark(inner, is_loop ? &*op : loop) || is_kept;
       if (!is_kept) continue;
       keeps_any = true;

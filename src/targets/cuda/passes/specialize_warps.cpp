@@ -11,6 +11,7 @@
 // next needs it, so neither side can wait for the other forever.
 #include <algorithm>
 
+#include "ir/queries.h"
 #include "ir/traverse.h"
 #include "targets/cuda/passes/live_ranges.h"
 #include "targets/cuda/passes/pass_list.h"
@@ -102,7 +103,7 @@ class Specialization {
       }
       Site site{.order = sites.size()};
       for (ir::Op* outer : place.enclosing) {
-        if (outer->is(ir::ops::loop) || outer->is(ir::ops::while_loop)) site.loop = outer;
+        if (ir::is_serial_loop(*outer)) site.loop = outer;
         if (outer->attributes.integer("stages") > 0) site.slots = site.stages = outer->attributes.integer("stages");
         if (outer->attributes.has("ring_slots")) site.slots = outer->attributes.integer("ring_slots");
       }
@@ -162,7 +163,8 @@ class Specialization {
         plan_filling(stream, turn, rings_[index], steps);
       }
     }
-    ir::Block producer = *slice(kernel_.body, [](const ir::Op& op) { return op.attributes.has("ring_step"); }, rules_);
+    ir::Block producer =
+        slice(kernel_.body, [](const ir::Op& op) { return op.attributes.has("ring_step"); }, rules_).value();
     ir::rewrite_ops(producer, [&](ir::Op op, ir::Block& block) {
       op.attributes.erase("stages");
       ir::append(block,

@@ -107,13 +107,6 @@ std::vector<int64_t> constants(const Indices& values) {
   return numbers;
 }
 
-ir::Expr is_inside(const ir::Buffer& buffer, const Indices& element) {
-  ir::Expr condition = ir::boolean(true);
-  for (size_t axis = 0; axis < element.size(); ++axis)
-    condition = condition && 0 <= element[axis] && element[axis] < buffer->shape[axis];
-  return condition;
-}
-
 ir::Op parallel_over(const Indices& extents, std::string note, const ir::Span& span,
                      FunctionRef<ir::Block(const Indices&)> body) {
   Indices loop_extents;

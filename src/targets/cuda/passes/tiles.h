@@ -28,7 +28,6 @@ Indices moving_extents(const ir::Region& region);
 // The element that lies `steps` along the moving axes from the region's corner.
 Indices element_at(const ir::Region& region, const Indices& steps);
 std::vector<int64_t> constants(const Indices& values);
-ir::Expr is_inside(const ir::Buffer& buffer, const Indices& element);
 
 // A `parallel` loop, which has at least one axis even if `extents` is empty. `note` says what it is for.
 ir::Op parallel_over(const Indices& extents, std::string note, const ir::Span& span,

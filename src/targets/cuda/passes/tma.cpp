@@ -191,7 +191,7 @@ ir::Block issue_boxes(const ir::Op& copy, Plan& plan) {
   }
 
   const layout::StorageLayout storage = plan.storage_layout(sides.tile.buffer);
-  const std::vector<int64_t> box = *box_of(sides, storage);
+  const std::vector<int64_t> box = box_of(sides, storage).value();
   std::vector<int64_t> tensor_box(tensor->shape.size(), 1);
   Indices indices;
   Indices steps;

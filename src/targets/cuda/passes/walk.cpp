@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ir/ops.h"
+#include "ir/queries.h"
 #include "ir/traverse.h"
 #include "passes/effects.h"
 
@@ -116,16 +117,13 @@ bool is_defined_within(const ir::Expr& value, const ir::Op& op) {
   });
 }
 
-bool is_jump(const ir::Op& op) {
-  return op.is(ir::ops::break_loop) || op.is(ir::ops::continue_loop) || op.is(ir::ops::exit_thread);
-}
-
 bool may_jump_out(const ir::Op& op) {
-  if (op.is(ir::ops::loop) || op.is(ir::ops::while_loop)) {
+  if (ir::is_serial_loop(op)) {
     return contains(op.body(), ir::ops::exit_thread);
   }
-  return is_jump(op) || std::ranges::any_of(
-                            op.blocks, [](const ir::Block& block) { return std::ranges::any_of(block, may_jump_out); });
+  return ir::is_jump(op) || std::ranges::any_of(op.blocks, [](const ir::Block& block) {
+           return std::ranges::any_of(block, may_jump_out);
+         });
 }
 
 }  // namespace tilewright::cuda

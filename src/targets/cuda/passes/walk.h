@@ -53,7 +53,6 @@ bool contains(const ir::Block& block, const ir::OpInfo& kind);
 bool has_address_taken(const ir::Kernel& kernel, const ir::Buffer& storage);
 // Whether the value uses a variable that the statement, or one inside it, defines.
 bool is_defined_within(const ir::Expr& value, const ir::Op& op);
-bool is_jump(const ir::Op& op);
 // Whether control can leave the statement other than through its end.
 bool may_jump_out(const ir::Op& op);
 
