@@ -22,6 +22,8 @@ _TILELANG_VERSION = "0.1.15"
 _LANGUAGE_PARTS = """annotations atomic builtin common copy_op customize eager eager.builder fill_op gemm_op kernel
 logical loop math_intrinsics proxy reduce_op scan_op symbolics tile_schedule utils"""
 _REFERENCE_PARTS = "cast_e5m6 engram mhc moe norm per_channel_cast_fused rope swiglu topk"
+# These plugins of TileKernels look after TileLang's compile times and warnings, and a shared GPU. They load as nothing.
+_IDLE_PLUGINS = "gpu_mem precompile tilelang_warning xdist_failfast"
 _MHC_PARTS = """expand head_compute_mix multilayer_recompute norm_fn post pre_apply_mix pre_big_fuse pre_split_mixes
 sinkhorn"""
 
@@ -32,6 +34,7 @@ _MOVED = {
     "tile_kernels.quant.types": "ops.quant",
     **{f"tile_kernels.torch.{name}": "ops.torch" for name in _REFERENCE_PARTS.split()},
     **{f"tile_kernels.modeling.mhc.ops.{name}": "ops.modeling.mhc.ops" for name in _MHC_PARTS.split()},
+    **{f"tile_kernels.testing.pytest.{name}": "ops.testing.pytest" for name in _IDLE_PLUGINS.split()},
     "tile_kernels.modeling.engram.engram_gate": "ops.modeling.engram",
     "tilelang": "",
     "tilelang.autotuner.capture": "autotuner",
@@ -80,6 +83,7 @@ _REFUSED_ON_USE = re.compile(
 def _resolve(name: str) -> Any:
     """What `name` stands for, or None."""
     name = re.sub(r"^tilelang\.tvm\b", "tvm", name)
+    name = re.sub(r"^(tile_kernels\.(engram|mhc|moe|quant|rand|transform|transpose))\.\w+_kernel$", r"\1", name)
     if name in _MOVED:
         return functools.reduce(getattr, filter(None, _MOVED[name].split(".")), tilewright)
     parent_name, _, child = name.rpartition(".")
@@ -140,6 +144,8 @@ class _Finder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         alias.__doc__ = target.__doc__
         if not hasattr(target, "__all__"):
             alias.__all__ = [name for name in dir(target) if not name.startswith("_")]
+        # pytest looks for a plugin's hooks in its `__dict__`.
+        vars(alias).update({name: getattr(target, name) for name in dir(target) if name.startswith("pytest_")})
         if spec.name == "tilelang":
             alias.__version__ = _TILELANG_VERSION
         return alias  # type: ignore[no-any-return]
