@@ -165,6 +165,11 @@ def test_functions_over_their_whole_range(run, dtype):
         assert_within_ulps(row, reference(exact(x)), {"float32": ulps, "float64": ulps + 2}.get(dtype, 1), name)
 
 
+def test_exp_is_correctly_rounded_off_the_gpu(run):
+    x = np.linspace(-105, 90, 1 << 14, dtype=np.float32)
+    assert_within_ulps(apply_each(run, [T.exp], x)[0], np.exp(exact(x)), 2 * run.is_gpu, "exp")
+
+
 def test_functions_of_two_arguments(run):
     a, b = special_pairs("float32")
     cases = {"pow": (np.power, 4), "hypot": (np.hypot, 3), "atan2": (np.arctan2, 3)}

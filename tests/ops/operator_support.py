@@ -52,14 +52,6 @@ def same(actual, expected):
     assert_equal(actual, expected)
 
 
-def same_but_for_exp(actual, expected):
-    """A GPU's kernels and torch share one `exp`. On a CPU the two may differ in the last bit."""
-    if DEVICE == "cuda":
-        same(actual, expected)
-    else:
-        torch.testing.assert_close(actual, expected, equal_nan=True)
-
-
 def with_gradients(function, inputs):
     """The results, and then the inputs' gradients for fixed random gradients of those."""
     leaves = [x.detach().clone().requires_grad_() for x in inputs]

@@ -8,7 +8,6 @@ from operator_support import (
     normal,
     refuses,
     same,
-    same_but_for_exp,
     with_special_values,
     within_wider,
 )
@@ -29,7 +28,7 @@ def expert_layout():
 def test_swiglu_forward(hidden, dtype, fmt):
     x = with_special_values(normal(9, 2 * hidden, dtype=dtype) * 5)
     for view in (x, within_wider(x), x[:0]):
-        same_but_for_exp(quant.swiglu_forward(view, fmt), reference.swiglu_forward(view).to(dtype))
+        same(quant.swiglu_forward(view, fmt), reference.swiglu_forward(view).to(dtype))
 
 
 def test_swiglu_forward_with_experts_weights_and_clamping():
@@ -38,7 +37,7 @@ def test_swiglu_forward_with_experts_weights_and_clamping():
     x, weights = with_special_values(normal(41, 2 * 120)), floats(41)
     counts, expected_counts = (torch.arange(4, device=DEVICE) for _ in range(2))
     expected = reference.swiglu_forward(x, psum, weights, 1.5, 0.5, expected_counts)
-    same_but_for_exp(quant.swiglu_forward(x, "fp32", psum, weights, 1.5, 0.5, counts)[owned], expected[owned])
+    same(quant.swiglu_forward(x, "fp32", psum, weights, 1.5, 0.5, counts)[owned], expected[owned])
     same(counts, expected_counts)
 
 
@@ -88,7 +87,7 @@ def test_the_backward_references_agree_with_autograd():
 def test_swiglu_backward():
     x, gradient = normal(9, 2 * 1024), normal(9, 1024)
     (x_grad,) = quant.swiglu_backward(x, gradient, "bf16")
-    same_but_for_exp(x_grad, reference.swiglu_backward(x, gradient)[0].bfloat16())
+    same(x_grad, reference.swiglu_backward(x, gradient)[0].bfloat16())
     assert quant.swiglu_backward(x[:0], gradient[:0], "bf16")[0].shape == (0, 2048)
 
 
@@ -98,9 +97,9 @@ def test_swiglu_backward_with_experts_weights_and_clamping(hidden):
     x, gradient, weights = floats(41, 2 * hidden) * owned[:, None], floats(41, hidden) * owned[:, None], floats(41)
     x_grad, weight_grad, out = quant.swiglu_backward(x, gradient, "fp32", psum, weights, 1.5, 1.0, True)
     expected = reference.swiglu_backward(x, gradient, psum, weights, 1.5, 1.0)
-    same_but_for_exp(x_grad, expected[0])
+    same(x_grad, expected[0])
     assert_close(weight_grad, expected[1], rtol=1e-4, atol=1e-4)
-    same_but_for_exp(out, expected[2])
+    same(out, expected[2])
 
 
 def test_swiglu_backward_and_cast():

@@ -8,7 +8,7 @@ from torch.nn.functional import pad
 from tilewright.ops._versions import also_takes, has_weights_by_token
 from tilewright.ops.config import get_token_alignment
 from tilewright.ops.torch._casts import cast_back
-from tilewright.ops.torch._numbers import divide, fused_multiply_add
+from tilewright.ops.torch._numbers import divide, exponential, fused_multiply_add
 from tilewright.ops.utils import align
 
 
@@ -64,7 +64,7 @@ def swiglu_forward(
         kinds = gate > limit, up > limit, up < -limit, torch.ones_like(up, dtype=torch.bool)
         clamped_count += torch.stack([kind[owned].sum() for kind in kinds])
     gate, up = gate.clamp(max=limit), up.clamp(-limit, limit)
-    out = gate / (1 + torch.exp(-gate)) * up
+    out = gate / (1 + exponential(-gate)) * up
     return out if topk_weights is None else out * _row_weights(topk_weights, routed_scaling_factor)
 
 
@@ -100,7 +100,7 @@ def swiglu_backward(
     weights = 1.0
     if topk_weights is not None:
         weights = torch.where(owned[:, None], _row_weights(topk_weights, routed_scaling_factor), 0.0)
-    sigmoid = divide(1.0, 1 + torch.exp(-gate))
+    sigmoid = divide(1.0, 1 + exponential(-gate))
     common = grad_out.float() * weights * sigmoid
     gate_grad = torch.where(given_gate > limit, 0.0, common * up * fused_multiply_add(gate, 1 - sigmoid, 1.0))
     x_grad = torch.cat([gate_grad, torch.where(given_up.abs() > limit, 0.0, common * gate)], dim=1)

@@ -14,6 +14,11 @@ def fused_multiply_add(a: torch.Tensor, b: torch.Tensor | float, c: torch.Tensor
     return (a.double() * b + c).float()
 
 
+def exponential(x: torch.Tensor) -> torch.Tensor:
+    """The `exp` of the kernels on that device. On a GPU it is torch's own, and on a CPU it is correctly rounded."""
+    return x.double().exp().to(x.dtype) if x.device.type == "cpu" else x.exp()
+
+
 def divide(a: torch.Tensor | float, b: torch.Tensor | float) -> torch.Tensor:
     """With a Python number on either side, torch would multiply by a reciprocal."""
     return torch.full_like(b, a) / b if isinstance(a, float) else a / torch.full_like(a, b)

@@ -49,7 +49,7 @@ class KernelEmitter {
       : program_(program), kernel_(kernel), number_(number), emitted_{.symbol = format("tw_kernel_{}", number)} {}
 
   void append_to(Source& source) {
-    Scope scope;
+    Scope scope(program_.options.fast_math);
     declare_parameters(scope);
     declare_buffers(scope);
     emit(kernel_.body, scope);

@@ -281,8 +281,8 @@ Code Scope::print_call(const Expr& call) const {
     return call.type().bits() == 4 ? wrapped(type, code) : code;
   }
   if (type == Scalar::float32 &&
-      is_one_of(name, {"exp", "exp2", "exp10", "expm1", "log", "log2", "log10", "log1p", "tanh", "erf"})) {
-    return primary("tw_{}({})", name, arguments);
+      is_one_of(name, {"exp", "fast_exp", "exp2", "exp10", "expm1", "log", "log2", "log10", "log1p", "tanh", "erf"})) {
+    return primary("tw_{}({})", name == "exp" && has_fast_math_ ? "fast_exp" : name, arguments);
   }
   if (is_one_of(name, {"isnan", "isinf", "isfinite"})) {
     return {format("__builtin_{}({}) != 0", name, arguments), Code::comparison};

@@ -24,7 +24,7 @@ inline const std::string& to_string(const Code& code) { return code.text; }
 // The names of one C scope. A copy starts an inner scope.
 class Scope {
  public:
-  Scope() { taken_.reserve("TW_INLINE"); }
+  explicit Scope(bool has_fast_math) : has_fast_math_(has_fast_math) { taken_.reserve("TW_INLINE"); }
 
   const std::string& declare(const ir::Expr& variable) { return names_[variable->id] = taken_.claim(variable->name); }
   const std::string& declare(const ir::Buffer& storage) { return names_[storage->id] = taken_.claim(storage->name); }
@@ -50,6 +50,7 @@ class Scope {
   Code print_rounded(const ir::Expr& call) const;
   ir::Expr widen_index(const ir::Expr& index) const;
 
+  bool has_fast_math_;
   Names taken_;
   std::map<uint64_t, std::string> names_;  // By the id of a variable or a buffer.
   ir::Expr loop_index_;

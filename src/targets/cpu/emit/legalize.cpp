@@ -34,6 +34,7 @@ Expr with_plain_functions(const Expr& node) {
   const std::string& name = node->name;
   if (name == "fast_divide") return node.operand(0) / node.operand(1);
   if (name == "fast_reciprocal") return ir::real(node.type(), 1) / node.operand(0);
+  if (name == "fast_exp" && node.type() == Scalar::float32) return node;
   if (name.starts_with(fast_prefix)) return ir::call(name.substr(fast_prefix.size()), node.type(), node->operands);
   if (!name.starts_with("ieee_")) return node;
   const int64_t rounding = node->operands.back()->integer;

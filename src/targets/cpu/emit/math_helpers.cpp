@@ -42,7 +42,18 @@ TW_INLINE float tw_less_octaves(float x, float n) {
   return tw_multiply_add(n, -0x1.7f7d1cp-20f, tw_multiply_add(n, -0x1.62e4p-1f, x));
 }
 
+// Rounded once from a double that is good to 50 bits. So the simulator, and a reference in float64, get the same bits.
 TW_INLINE float tw_exp(float x) {
+  const double wide = tw_clamp(x, -176, 90), shifted = wide * 0x1.71547652b82fep0 + 0x1.8p52, n = shifted - 0x1.8p52;
+  const double r = wide - n * 0x1.62e42fee00000p-1 - n * 0x1.a39ef35793c76p-33, r2 = r * r, r4 = r2 * r2;
+  const double low = 1.0 / 2 + r * (1.0 / 6) + r2 * (1.0 / 24 + r * (1.0 / 120));
+  const double middle = 1.0 / 720 + r * (1.0 / 5040) + r2 * (1.0 / 40320 + r * (1.0 / 362880));
+  const double high = 1.0 / 3628800 + r * (1.0 / 39916800) + r2 * (1.0 / 479001600);
+  const double sum = 1 + (r + r2 * (low + r4 * (middle + r4 * high)));
+  return sum * tw_bits_as_float64((tw_bits_of_float64(shifted) + 1023) << 52);
+}
+
+TW_INLINE float tw_fast_exp(float x) {
   x = tw_clamp(x, -176, 90);
   const float shifted = tw_multiply_add(x, 0x1.715476p0f, tw_rounder);
   return tw_scale(tw_exp_reduced(tw_less_octaves(x, shifted - tw_rounder)), shifted);
