@@ -28,7 +28,7 @@ from tilewright.ops.testing.numeric import calc_diff, count_bytes
 
 ROTATED_BYTES = 200 << 20  # Inputs take turns until this much has passed, so that none is found in the L2 cache.
 MOST_SETS = 24
-ROUNDS = 5
+ROUNDS = 9
 
 Contender = tuple[Callable[..., Any], list[Inputs]]
 

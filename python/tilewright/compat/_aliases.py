@@ -21,7 +21,7 @@ _TILELANG_VERSION = "0.1.15"
 # Those of the language's modules whose own name is not also a name of the language.
 _LANGUAGE_PARTS = """annotations atomic builtin common copy_op customize eager eager.builder fill_op gemm_op kernel
 logical loop math_intrinsics proxy reduce_op scan_op symbolics tile_schedule utils"""
-_REFERENCE_PARTS = "cast_e5m6 engram mhc moe norm per_channel_cast_fused rope swiglu topk"
+_REFERENCE_PARTS = "cast cast_e5m6 engram mhc moe norm per_channel_cast_fused reduce_fused rope swiglu topk"
 # These plugins of TileKernels look after TileLang's compile times and warnings, and a shared GPU. They load as nothing.
 _IDLE_PLUGINS = "gpu_mem precompile tilelang_warning xdist_failfast"
 _MHC_PARTS = """expand head_compute_mix multilayer_recompute norm_fn post pre_apply_mix pre_big_fuse pre_split_mixes

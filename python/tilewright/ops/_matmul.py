@@ -35,7 +35,7 @@ _BYTE_TILES = _Tile(128, _GROUP, _GROUP, 5, 256), _Tile(64, 64, _GROUP, 8, 128)
 
 def _choose_tile(tiles: tuple[_Tile, ...], rows: Any, columns: Any) -> Any:
     """The index of the largest tile that fills the GPU and is more than half used, since TMA is slow to pad."""
-    chosen = len(tiles) - 1
+    chosen: Any = len(tiles) - 1
     for index, tile in reversed(list(enumerate(tiles[:-1]))):
         blocks = T.int64(T.ceildiv(rows, tile.rows)) * T.ceildiv(columns, tile.columns)
         chosen = T.Select(T.And(blocks >= _FULL_GRID, rows > tile.rows // 2), index, chosen)

@@ -16,7 +16,8 @@ def fused_multiply_add(a: torch.Tensor, b: torch.Tensor | float, c: torch.Tensor
 
 def exponential(x: torch.Tensor) -> torch.Tensor:
     """The `exp` of the kernels on that device. On a GPU it is torch's own, and on a CPU it is correctly rounded."""
-    return x.double().exp().to(x.dtype) if x.device.type == "cpu" else x.exp()
+    is_on_host = x.untyped_storage().device.type == "cpu"  # Also where the host stands in for a device.
+    return x.double().exp().to(x.dtype) if is_on_host else x.exp()
 
 
 def divide(a: torch.Tensor | float, b: torch.Tensor | float) -> torch.Tensor:
