@@ -8,8 +8,12 @@
 namespace tilewright {
 namespace {
 
-// There is no framework to allocate in.
-ir::Program without_allocations(ir::Program program) {
+ir::Program read_program(std::string_view text) {
+  ir::Program program = ir::parse_program(text);
+  if (program.kernels.empty()) {
+    throw ir::CompileError({}, "the text holds no kernel").hint("pass what `get_host_source()` returns in Python");
+  }
+  // There is no framework to allocate in.
   program.results.clear();
   for (ir::Parameter& parameter : program.parameters) {
     if (parameter.buffer) parameter.role = ir::Role::argument;
@@ -44,7 +48,7 @@ struct Kernel::State : driver::CompiledProgram {
 };
 
 Kernel::Kernel(std::string_view program, std::string_view target)
-    : state_(std::make_shared<State>(without_allocations(ir::parse_program(program)), driver::parse_target(target),
+    : state_(std::make_shared<State>(read_program(program), driver::parse_target(target),
                                      driver::Mode::from_environment())) {}
 
 std::string Kernel::source() const { return state_->source(); }

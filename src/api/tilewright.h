@@ -31,6 +31,9 @@ class Kernel {
  public:
   // `program` is what `get_host_source()` returns in Python, and `target` is as there. An invalid program throws.
   explicit Kernel(std::string_view program, std::string_view target = "auto");
+  // Moving copies too, so a kernel is never empty.
+  Kernel(const Kernel&) = default;
+  Kernel& operator=(const Kernel&) = default;
 
   std::string source() const;  // The generated CUDA C++ or C.
   void compile() const;        // Makes machine code now. Otherwise the first launch does.
