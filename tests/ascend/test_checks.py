@@ -382,6 +382,23 @@ def test_two_writers_of_one_range():
         build(False)(X)
 
 
+def test_one_tensor_passed_for_two_parameters():
+    def build(shift):
+        def body(x, y, source, work, cid, vid):
+            T.copy(x[2 * vid, 0], source)
+            T.tile.add(work, source, 1.0)
+            T.copy(work, y[2 * ((vid + shift) % 2), 0])
+
+        return vector_kernel(body, out_idx=None, pass_configs=AUTOMATIC)
+
+    both = X.copy()
+    build(0)(both, both)
+    np.testing.assert_array_equal(both, X + 1)
+    build(1)(X, both)
+    with finds("`[xy]`, which has the same address"):
+        build(1)(both, both)
+
+
 def test_a_barrier_of_all_cores_needs_them_resident():
     def body(x, y, source, work, cid, vid):
         if cid == 0:

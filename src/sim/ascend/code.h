@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <optional>
 
 #include "sim/ascend/work.h"
 #include "sim/machine/code.h"
@@ -59,6 +60,12 @@ struct Node {
 struct Operand {
   const Place* place = nullptr;
   std::array<const Node*, 4> window{};  // Offset, rows, columns and pitch.
+  std::optional<View> known;            // If they are all constants.
+
+  template <typename Evaluate>
+  View view(const Evaluate& part) const {
+    return {place, place->type, part(0), std::max<int64_t>(part(1), 0), std::max<int64_t>(part(2), 0), part(3)};
+  }
 };
 
 struct Step {

@@ -47,8 +47,7 @@ void Core::evaluate(const Step& step, Issued& issued) {
     const auto part = [&](size_t which) {
       return port_.meaningful(port_.evaluate(*operand.window[which]), step.op->span);
     };
-    issued.views.push_back({operand.place, operand.place->type, part(0), std::max<int64_t>(part(1), 0),
-                            std::max<int64_t>(part(2), 0), part(3)});
+    issued.views.push_back(operand.known ? *operand.known : operand.view(part));
   }
 }
 

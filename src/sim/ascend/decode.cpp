@@ -1,4 +1,5 @@
 // Vectors are taken apart into their lanes here, and indices become offsets, so that the machine sees only scalars.
+#include <algorithm>
 #include <cmath>
 
 #include "ir/make.h"
@@ -291,6 +292,10 @@ class Decoder {
       step.operands.push_back({place(region.buffer),
                                {value(window.offset * lanes), value(window.rows), value(window.columns * lanes),
                                 value(window.pitch * lanes)}});
+      Operand& operand = step.operands.back();
+      if (std::ranges::all_of(operand.window, [](const Node* part) { return part->kind == Node::Kind::constant; })) {
+        operand.known = operand.view([&](size_t which) { return static_cast<int64_t>(operand.window[which]->value); });
+      }
     }
     is_atomic_ = false;
     emit(std::move(step));

@@ -122,21 +122,36 @@ class Device final : public runtime::Executable {
     const ir::Program& program = lowered_->program;
     Machine machine(settings_, places_.size());
     machine.late_pipe = late_pipe_;
-    for (size_t slot = 0; slot < program.parameters.size(); ++slot) machine.tensors.push_back(tensor(slot, call));
+    add_tensors(machine, call);
     for (const Decoded& kernel : kernels_) KernelRun(machine, kernel, program, call.slots).run();
   }
 
  private:
-  Store tensor(size_t slot, const runtime::Call& call) const {
-    const ir::Program& program = lowered_->program;
-    const ir::Parameter& parameter = program.parameters[slot];
-    if (!parameter.buffer || call.slots[slot] == 0) return {};
-    Store store{.data = reinterpret_cast<uint8_t*>(call.slots[slot]),
-                .bytes = call.bytes[slot],
-                .is_given = parameter.role == ir::Role::argument,
-                .is_result = parameter.role != ir::Role::scratch};
-    if (!store.is_given || written_.contains(parameter.buffer->id)) store.shadow.reset(store.bytes);
-    return store;
+  void add_tensors(Machine& machine, const runtime::Call& call) const {
+    const std::vector<ir::Parameter>& parameters = lowered_->program.parameters;
+    std::multimap<uint64_t, size_t> by_address;
+    for (size_t slot = 0; slot < parameters.size(); ++slot) {
+      if (parameters[slot].buffer && call.bytes[slot] != 0) by_address.emplace(call.slots[slot], slot);
+    }
+    machine.tensors.resize(parameters.size());
+    machine.global.emplace_back();  // For those that have no memory.
+    std::set<size_t> tracked;
+    uint64_t start = 0;
+    for (const auto& [address, slot] : by_address) {
+      const ir::Parameter& parameter = parameters[slot];
+      if (address >= start + machine.global.back().bytes) {
+        start = address;
+        machine.global.push_back({.data = reinterpret_cast<uint8_t*>(address),
+                                  .is_given = parameter.role == ir::Role::argument,
+                                  .is_result = parameter.role != ir::Role::scratch});
+      }
+      const Part part{machine.global.size() - 1, static_cast<int64_t>(address - start), call.bytes[slot]};
+      Store& store = machine.global.back();
+      store.bytes = std::max(store.bytes, part.start + part.bytes);
+      if (!store.is_given || written_.contains(parameter.buffer->id)) tracked.insert(part.store);
+      machine.tensors[slot] = part;
+    }
+    for (const size_t index : tracked) machine.global[index].shadow.reset(machine.global[index].bytes);
   }
 
   std::shared_ptr<const ascend::Lowered> lowered_;

@@ -85,7 +85,7 @@ void Machine::collect_histories() {
   if (!free_histories_.empty() || histories_.size() < collect_at_) return;
   std::vector<bool> is_used(histories_.size());
   size_t blocks = 0;
-  for (const std::vector<Store>* stores : {&tensors, &on_chip}) {
+  for (const std::vector<Store>* stores : {&global, &on_chip}) {
     for (const Store& store : *stores) {
       store.shadow.mark(is_used);
       blocks += store.shadow.size();
@@ -137,7 +137,7 @@ Number Port::compute(const Node& node) {
 }
 
 Store& Port::store_of(const Place& place) const {
-  if (place.memory == Memory::global) return machine.tensors[place.storage];
+  if (place.memory == Memory::global) return machine.global[machine.tensors[place.storage].store];
   const int64_t resident = core - machine.first_resident;
   const int64_t member = resident % cores_per_group;
   const bool is_second = place.memory == Memory::ub && (member == 0 ? place.vector_core : member - 1) == 1;
@@ -146,6 +146,7 @@ Store& Port::store_of(const Place& place) const {
 }
 
 int64_t Port::base_of(const Place& place) const {
+  if (place.bytes == 0) return machine.tensors[place.storage].start;
   if (place.version_bytes == 0) return place.address;
   return place.address + frame->registers[place.storage].integer() * place.version_bytes;
 }
@@ -180,7 +181,7 @@ Origin Port::origin_of(const History& history, const Place& place, const Store& 
   const Place* writer = history.write.place;
   if (writer == nullptr) return store.is_given ? 0 : machine.origin_of({&place});
   const ir::Buffer& own = ir::storage_of(place.buffer);
-  if (ir::storage_of(writer->buffer) == own) return history.origin;
+  if (place.bytes == 0 || ir::storage_of(writer->buffer) == own) return history.origin;
   const bool is_recast = writer->address == place.address && writer->bytes == place.bytes &&
                          (writer->type != place.type || writer->buffer->shape.size() != place.buffer->shape.size());
   if (place.is_fixed && writer->is_fixed && (is_recast || !written_.contains(own->id))) return history.origin;
@@ -199,7 +200,7 @@ uint8_t* Port::read_bytes(const Place& place, int64_t begin, int64_t end, Taint 
     return frame->locals.data() + base + begin;
   }
   Store& store = store_of(place);
-  if (store.shadow.is_empty()) return store.data + begin;
+  if (store.shadow.is_empty()) return store.data + base + begin;
   const Stamp now = stamp(place, false);
   Machine::Shortcut& last = machine.shortcuts_[place.index];
   store.shadow.update(base + begin, base + end, [&](HistoryId old, int64_t first, int64_t past) {
@@ -237,21 +238,23 @@ void Port::write_bytes(const Place& place, int64_t begin, int64_t end, const uin
   const Stamp now = stamp(place, true);
   Machine::Shortcut& last = machine.shortcuts_[place.index];
   store.shadow.update(base + begin, base + end, [&](HistoryId old, int64_t first, int64_t past) {
-    if (last.old == old && last.tick == now.tick && last.line == now.line && last.is_write && last.origin == origin) {
-      return last.changed;
+    const bool is_same_write = last.tick == now.tick && last.line == now.line && last.is_write && last.origin == origin;
+    if (is_same_write && last.old == old) return last.changed;
+    const History& past_uses = machine.histories_[old];
+    const auto is_open = [&](const Stamp& earlier) { return earlier.place != nullptr && !is_complete(earlier, now); };
+    const auto* reader = std::ranges::find_if(past_uses.reads, is_open);
+    if (reader == past_uses.reads.end() && !is_open(past_uses.write) && !is_open(past_uses.twin)) {
+      // A write forgets what came before it, so all that one instruction writes from one place is a single run again.
+      const HistoryId changed = is_same_write ? last.changed : machine.keep({.write = now, .origin = origin});
+      last = {now.line, now.tick, old, changed, origin, true};
+      return changed;
     }
-    History history = machine.histories_[old];
-    const auto is_open = [&](const Stamp& earlier) { return !is_complete(earlier, now); };
-    const auto* reader = std::ranges::find_if(history.reads, is_open);
-    if (reader == history.reads.end() && !is_open(history.write) && !is_open(history.twin)) {
-      last = {now.line, now.tick, old, machine.keep({.write = now, .origin = origin}), origin, true};
-      return last.changed;
-    }
+    History history = past_uses;
     // One statement may store the same values twice, as both vector cores often do: no order changes the outcome.
     const bool is_repeat = !is_in_place && history.write.place == &place && history.origin == origin &&
                            std::memcmp(store.data + first, data + (first - base - begin), past - first) == 0;
     if (!is_repeat) {
-      if (reader != history.reads.end()) report_race(*reader, false, now, true);
+      if (reader != past_uses.reads.end()) report_race(*reader, false, now, true);
       report_race(is_open(history.write) ? history.write : history.twin, true, now, true);
     }
     history.twin = std::exchange(history.write, now);
@@ -262,7 +265,8 @@ void Port::write_bytes(const Place& place, int64_t begin, int64_t end, const uin
 
 void Port::claim_cache_line(const Place& place, int64_t byte) {
   const Stamp now = stamp(place, true);
-  const Stamp earlier = std::exchange(store_of(place).cached_lines[byte / ascend::cache_line_bytes], now);
+  const Stamp earlier =
+      std::exchange(store_of(place).cached_lines[(base_of(place) + byte) / ascend::cache_line_bytes], now);
   const bool is_twin = has_twin && earlier.core() / cores_per_group == core / cores_per_group;
   if (!is_twin && !is_complete(earlier, now)) report_shared_line(earlier, now);
 }

@@ -25,6 +25,13 @@ struct Store {
   std::map<int64_t, Stamp> cached_lines;  // Who last made a scalar store to each.
 };
 
+// Tensors whose memory overlaps are parts of one store, so that their accesses meet.
+struct Part {
+  size_t store = 0;
+  int64_t start = 0;
+  int64_t bytes = 0;
+};
+
 // Why a value means nothing.
 struct Cause {
   const Place* read = nullptr;
@@ -41,8 +48,9 @@ class Machine {
 
   const Settings& settings;
   std::optional<ascend::Pipe> late_pipe;  // As npu.h says.
-  std::vector<Store> tensors;             // By parameter.
-  std::vector<Store> on_chip;             // For each resident group: the memories in their order, then the second UB.
+  std::vector<Part> tensors;              // By parameter.
+  std::vector<Store> global;
+  std::vector<Store> on_chip;  // For each resident group: the memories in their order, then the second UB.
   const ascend::LoweredKernel* kernel = nullptr;
   int64_t first_core = 0;      // Of this kernel. All that lower numbers did is complete.
   int64_t first_resident = 0;  // The core whose lines clocks start with.

@@ -92,6 +92,9 @@ FloatFunction find_whole_function(std::string_view name) {
   }
   if (name == "vmax") {
     return [](std::span<float> left, const float* right) {
+      // The two differ only between zeros of opposite signs.
+      static const FloatFunction maximum = find_float_function("maximum");
+      if (std::ranges::count(left, 0.0F) == 0) return maximum(left, right);
       for (float& value : left) value = static_cast<float>(larger(value, *right++));
     };
   }
@@ -329,7 +332,7 @@ void Register::copy(int64_t byte, const Register& source, int64_t source_byte, i
 }
 
 View bytes_at(const View& view, int64_t byte, int64_t count) {
-  return {view.place, Scalar::uint8, view.offset * ir::Type(view.type).bits() / 8 + byte, 1, count, count};
+  return {view.place, Scalar::uint8, view.offset * view.place->bits / 8 + byte, 1, count, count};
 }
 
 VectorInstruction::VectorInstruction(const Work& work, const Encoding& encoding)

@@ -101,5 +101,10 @@ def _set_items(tensor: Tensor, index: Any, value: Any) -> None:
     tensor[index] = value.clone() if is_shared else value
 
 
-VARIANTS = {functional.cross_entropy: _cross_entropy, torch.exp: _exp, Tensor.exp: _exp, Tensor.__setitem__: _set_items}
+VARIANTS: dict[Any, Any] = {
+    functional.cross_entropy: _cross_entropy,
+    torch.exp: _exp,
+    Tensor.exp: _exp,
+    Tensor.__setitem__: _set_items,
+}
 OPERATORS = {name: value for name, value in globals().items() if name.startswith("npu_")}
