@@ -156,3 +156,20 @@ def mixed_registers(tile, x):
 def test_misuse_is_refused_at_its_line(body, message):
     with pytest.raises(tilewright.CompileError, match=rf"(?s)(?=.*{message})(?=.*test_mainline\.py:\d+)"):
         run_on_tile(body)
+
+
+def test_a_tensor_over_the_leading_part_of_a_tile():
+    def build(count):
+        @T.prim_func
+        def kernel(x: T.Tensor((64,), "uint32"), y: T.Tensor((32,), "uint16")):
+            with T.Kernel(1):
+                words = T.alloc_shared((64,), "uint32")
+                T.copy(x, words)
+                T.copy(T.Tensor((count,), "uint16", words.data)[:32], y)
+
+        return tilewright.compile(kernel, out_idx=1)
+
+    x = np.arange(64, dtype=np.uint32) * 70001
+    np.testing.assert_array_equal(build(32)(x), x.view(np.uint16)[:32])
+    with pytest.raises(tilewright.CompileError, match="has 258 bytes, so it cannot lie over the 256 of `words`"):
+        build(129)

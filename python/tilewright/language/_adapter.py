@@ -115,7 +115,9 @@ def annotate_address(address_map: Mapping[Buffer, Value]) -> None:
 
 def reinterpretcast(dst: Buffer, src: Buffer, casttype: str) -> None:
     """From here on, `dst` names the leading bytes of `src`."""
-    dst._handle = program().ascend_alias(dst._handle, src._handle)
+    dst._handle = program().ascend_alias(
+        dst.name, dst.dtype._type, [constant(extent, "an extent") for extent in dst.shape], src._handle
+    )
 
 
 @_override

@@ -54,7 +54,7 @@ class Tensor:
         scope: str | None = None,
     ) -> Any:
         if data is not None:
-            return view(data, shape, dtype, strides)
+            return _over(data, shape, dtype, strides)
         self = super().__new__(cls)
         self.shape = tuple(shape) if isinstance(shape, Iterable) and not isinstance(shape, Operand) else (shape,)
         self.dtype = element_dtype(dtype)
@@ -109,6 +109,17 @@ def empty(*shape: Any, dtype: object = "float32") -> Buffer:
     return Buffer(
         program().add_output(element._type, extents_of(extents[0] if len(extents) == 1 else extents)), element
     )
+
+
+def _over(data: Buffer, shape: Shape, dtype: object, strides: Sequence[Value] | None) -> Buffer:
+    """On Ascend, a tensor that is declared over a tile may take only its leading bytes."""
+    if strides or not isinstance(data, Buffer) or not program().ascend_dialect() or "shared" not in data.scope():
+        return view(data, shape, dtype, strides)
+    extents: list[Any] = [extent.value for extent in extents_of(shape)]
+    if not all(isinstance(extent, int) for extent in extents):
+        return view(data, shape, dtype)
+    element = element_dtype(dtype)
+    return Buffer(program().ascend_alias(f"{data.name}_view", element._type, extents, data._handle), element)
 
 
 def view(

@@ -4,6 +4,7 @@
 
 #include "builder/memory.h"
 #include "builder/scalars.h"
+#include "support/saturating.h"
 #include "targets/ascend/ops.h"
 #include "targets/ascend/window.h"
 
@@ -72,16 +73,21 @@ ir::Region run_from(Builder& builder, const ir::Region& start, const Expr& count
   return {flat, {offset_of(buffer, start.starts)}, {length}};
 }
 
-ir::Buffer alias(Builder& builder, const ir::Buffer& like, const ir::Buffer& source) {
-  require_on_chip(builder, like);
+ir::Buffer alias(Builder& builder, const std::string& name, ir::Type element, const std::vector<int64_t>& shape,
+                 const ir::Buffer& source) {
   require_on_chip(builder, source);
   const ir::Buffer& storage = ir::storage_of(source);
-  if (ir::byte_count(like) > ir::byte_count(storage)) {
-    throw builder.error("`{}` has {} bytes, so it cannot lie over the {} of `{}`", like->name, ir::byte_count(like),
+  int64_t bits = element.bits();
+  for (const int64_t extent : shape) bits = saturating_multiply(bits, std::max<int64_t>(extent, 0));
+  if (bits == 0 || bits > ir::byte_count(storage) * 8) {
+    throw builder.error("`{}` has {} bytes, so it cannot lie over the {} of `{}`", name, bits / 8,
                         ir::byte_count(storage), source->name);
   }
-  return builder.add_buffer(
-      {.name = like->name, .element = like->element, .space = storage->space, .shape = like->shape, .base = storage});
+  return builder.add_buffer({.name = name,
+                             .element = element,
+                             .space = storage->space,
+                             .shape = std::vector<ir::Expr>(shape.begin(), shape.end()),
+                             .base = storage});
 }
 
 ir::Program configure(ir::Program program, const ir::Attributes& settings, const std::vector<int64_t>& workspaces) {

@@ -15,8 +15,9 @@ std::vector<ir::Expr> begin_statement(builder::Builder& builder, const std::stri
                                       const std::vector<ir::Expr>& extents, const ir::Attributes& attributes);
 // `count` consecutive elements from the start of a region, whatever its extents.
 ir::Region run_from(builder::Builder& builder, const ir::Region& start, const ir::Expr& count);
-// A buffer like `like`, over the leading bytes of `source`.
-ir::Buffer alias(builder::Builder& builder, const ir::Buffer& like, const ir::Buffer& source);
+// A buffer over the leading bytes of `source`.
+ir::Buffer alias(builder::Builder& builder, const std::string& name, ir::Type element,
+                 const std::vector<int64_t>& shape, const ir::Buffer& source);
 
 // Gives each Ascend kernel the settings, and has a call allocate the parameters at these positions.
 ir::Program configure(ir::Program program, const ir::Attributes& settings, const std::vector<int64_t>& workspaces);
