@@ -175,8 +175,8 @@ void async_copy(Builder& builder, const Region& source, const Region& destinatio
   builder.emit(Op(ops::async_commit));
 }
 
-void bulk_copy(Builder& builder, const Region& source, const Region& destination,
-               const std::optional<Region>& barrier) {
+void bulk_copy(Builder& builder, const Region& source, const Region& destination, const std::optional<Region>& barrier,
+               const Expr& leader_scope, bool arrives) {
   require_space(builder, source, {Space::global, Space::shared}, "the source of T.tma_copy");
   const bool is_load = source.buffer->space == Space::global;
   require_space(builder, destination, {is_load ? Space::shared : Space::global}, "the destination of this T.tma_copy");
@@ -185,6 +185,11 @@ void bulk_copy(Builder& builder, const Region& source, const Region& destination
   const RegionPair pair = pair_regions(builder, source, destination);
   Op op(ops::bulk_copy, {pair.source, pair.destination});
   if (is_load) op.regions.push_back(barrier_at(builder, *barrier));
+  const int64_t scope = constant_number(builder, leader_scope, "leader_scope_threads");
+  if (scope < 0 || scope % 32 != 0)
+    throw builder.error("leader_scope_threads={} is not a number of whole warps", scope);
+  if (scope > 0) op.attributes.set("leader_scope", scope);
+  if (is_load && arrives) op.attributes.set("arrives", 1);
   builder.emit(std::move(op));
 }
 

@@ -21,7 +21,10 @@ void for_each_pair(Builder& builder, const RegionPair& pair, const std::optional
 void copy(Builder& builder, const Region& source, const Region& destination, bool disable_tma,
           const Expr& coalesced_width, const std::optional<Layout>& layout);
 void async_copy(Builder& builder, const Region& source, const Region& destination, const std::optional<Layout>& layout);
-void bulk_copy(Builder& builder, const Region& source, const Region& destination, const std::optional<Region>& barrier);
+// The first of every `leader_scope` threads starts a copy of its own, or with 0 the team's first alone does.
+// It then `arrives` at the barrier.
+void bulk_copy(Builder& builder, const Region& source, const Region& destination, const std::optional<Region>& barrier,
+               const Expr& leader_scope, bool arrives);
 // What a multicast load would deliver: each block in `mask` reads the region that the first of them names.
 Region multicast_source(Builder& builder, const Region& source, const Expr& mask);
 // One thread's asynchronous load of `count` elements between two addresses.

@@ -68,9 +68,28 @@ const Op& first_of(const Block& block, FunctionRef<bool(const Op&)> test) {
 
 std::string_view name_of(const Op& work) { return work.is(ops::parallel) ? "a parallel loop" : work.info->name; }
 
+// A bulk copy with a `leader_scope` is one copy for each group of that many threads, at the addresses of its first.
+// That thread also `arrives`.
+Block for_each_leader(const Op& copy, ThreadRange team, const Expr& thread) {
+  const auto started_by = [&](int64_t leader) {
+    Block block{Op(ops::bulk_copy, copy.regions, {}, {}, copy.span)};
+    if (copy.attributes.flag("arrives")) {
+      Block arrival{Op(ops::barrier_arrive, {copy.regions[2]}, {Expr(0)}, {}, copy.span)};
+      ir::append(block, ir::guarded(ir::equal(thread, leader), std::move(arrival), copy.span));
+    }
+    return block;
+  };
+  const int64_t scope = copy.attributes.integer("leader_scope", team.count);
+  if (scope >= team.count) return started_by(team.first);
+  Block groups;
+  for (int64_t leader = team.first; leader < team.end(); leader += scope)
+    groups.push_back(ir::make_team(leader, std::min(scope, team.end() - leader), started_by(leader), copy.span));
+  return groups;
+}
+
 class Resolver {
  public:
-  explicit Resolver(const ir::Kernel& original) : views_(original) {
+  explicit Resolver(const ir::Kernel& original) : views_(original), thread_(original.thread_index) {
     has_fragments_ = std::ranges::any_of(original.buffers,
                                          [](const ir::Buffer& buffer) { return buffer->space == ir::Space::fragment; });
   }
@@ -104,6 +123,8 @@ class Resolver {
   }
 
   void resolve(Op op, const Uniformity& view, Block& resolved) {
+    if (op.attributes.has("leader_scope") || op.attributes.has("arrives"))
+      return ir::append(resolved, for_each_leader(op, view.team(), thread_));
     if (op.blocks.empty() || op.is(ops::parallel)) return resolved.push_back(std::move(op));
     if (op.is(ops::team)) {
       op.body() = resolve(std::move(op.body()), threads_of(op));
@@ -249,6 +270,7 @@ class Resolver {
   }
 
   TeamViews views_;
+  Expr thread_;
   bool has_fragments_ = false;
   int splits_ = 0;
 };

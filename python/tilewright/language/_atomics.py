@@ -6,7 +6,7 @@ from typing import Any
 
 from tilewright.language._buffers import Buffer, BufferRegion, Tile, buffer_of, region
 from tilewright.language._context import program
-from tilewright.language._loops import Annotations
+from tilewright.language._hints import Annotations, read_annotations
 from tilewright.language._tiles import sides
 from tilewright.language._values import PrimExpr, Value, node, wrap
 
@@ -16,7 +16,10 @@ __all__ = [
 ]  # fmt: skip
 
 
-def _update(combiner: str, dst: Tile, value: Value, memory_order: str | None, return_prev: bool) -> Any:
+def _update(
+    combiner: str, dst: Tile, value: Value, memory_order: str | None, return_prev: bool, annotations: Annotations = None
+) -> Any:
+    read_annotations(annotations)
     order = memory_order or "relaxed"
     if return_prev:
         return wrap(program().atomic_fetch(region(dst), node(value), combiner, order))
@@ -37,21 +40,21 @@ def atomic_add(
     annotations: Annotations = None,
 ) -> Any:
     """Add to an element in each thread or, if either side is a buffer or slice, to a tile by the rules of T.copy."""
-    return _update("sum", dst, value, memory_order, return_prev)
+    return _update("sum", dst, value, memory_order, return_prev, annotations)
 
 
 def atomic_max(
     dst: Tile, value: Value, memory_order: str | None = None, return_prev: bool = False, annotations: Annotations = None
 ) -> Any:
     """As T.atomic_add, keeping the larger value."""
-    return _update("max", dst, value, memory_order, return_prev)
+    return _update("max", dst, value, memory_order, return_prev, annotations)
 
 
 def atomic_min(
     dst: Tile, value: Value, memory_order: str | None = None, return_prev: bool = False, annotations: Annotations = None
 ) -> Any:
     """As T.atomic_add, keeping the smaller value."""
-    return _update("min", dst, value, memory_order, return_prev)
+    return _update("min", dst, value, memory_order, return_prev, annotations)
 
 
 def atomic_or(dst: Tile, value: Value, memory_order: str | None = None) -> None:

@@ -10,8 +10,9 @@ from tilewright import _core
 from tilewright.language import _barriers, _types, _warps
 from tilewright.language._buffers import Buffer, address, place_of
 from tilewright.language._context import current_trace, fail, program
+from tilewright.language._hints import Annotations
 from tilewright.language._kernel import get_thread_binding, get_thread_extent
-from tilewright.language._loops import Annotations, Loop
+from tilewright.language._loops import Loop
 from tilewright.language._tensors import Shape, make_tensor
 from tilewright.language._values import PrimExpr, Value, Var, node, wrap
 

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from tilewright.language._context import fail, program
+from tilewright.language._hints import Annotations, read_annotations
 from tilewright.language._kernel import one_or_all
 from tilewright.language._layouts import Fragment, core_layout
 from tilewright.language._values import Value, node, nodes, wrap
 
 __all__ = ["Parallel", "Persistent", "Pipelined", "grid", "loop_break", "serial", "unroll", "vectorized"]
-
-Annotations = Mapping[str, Any] | None
 
 
 class Loop:
@@ -110,10 +109,10 @@ class Parallel(Loop):
         prefer_async: bool | None = None,
         annotations: Annotations = None,
     ) -> None:
-        annotations = annotations or {}
+        hints = read_annotations(annotations, parallel_loop_layout=None, coalesced_width=0)
         self._extents = nodes(extents)
-        self._layout = core_layout(loop_layout or annotations.get("parallel_loop_layout"))
-        self._width = node(coalesced_width or annotations.get("coalesced_width", 0))
+        self._layout = core_layout(loop_layout or hints["parallel_loop_layout"])
+        self._width = node(coalesced_width or hints["coalesced_width"])
 
     def _begin(self) -> Any:
         return one_or_all(program().begin_parallel(self._extents, self._layout, self._width))

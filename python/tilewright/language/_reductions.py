@@ -6,7 +6,7 @@ from typing import Protocol
 
 from tilewright.language._buffers import Buffer, Tile, buffer_of, region
 from tilewright.language._context import program
-from tilewright.language._loops import Annotations
+from tilewright.language._hints import Annotations, read_annotations
 from tilewright.language._tensors import Shape, element_dtype
 from tilewright.language._values import PrimExpr, Value, node, nodes, optional_node, wrap
 
@@ -27,7 +27,8 @@ def reduce(
     buffer: Tile, out: Tile, reduce_type: str, dim: int, clear: bool, batch: int = 1, annotations: Annotations = None
 ) -> None:
     """Reduce one axis by "sum", "max", "min", "abssum", "absmax", "bitand", "bitor" or "bitxor"."""
-    keeps_nan = (annotations or {}).get("nan_propagate") and buffer_of(out).dtype in ("float16", "bfloat16")
+    wants_nan = read_annotations(annotations, nan_propagate=False)["nan_propagate"]
+    keeps_nan = wants_nan and buffer_of(out).dtype in ("float16", "bfloat16")
     suffix = "_nan" if keeps_nan and reduce_type in ("max", "min", "absmax") else ""
     program().reduce(region(buffer), region(out), combiner(reduce_type) + suffix, node(dim), bool(clear))
 
@@ -129,4 +130,5 @@ def reducer_update(target: Tile, value: Value) -> None:
 
 def finalize_reducer(reducer: Buffer, dst: Tile | None = None, batch: int = 1, annotations: Annotations = None) -> None:
     """Combine the contributions into the fragment `dst`. Without one, the reducer itself becomes readable."""
+    read_annotations(annotations)
     program().finalize_reducer(buffer_of(reducer)._handle, None if dst is None else region(dst))

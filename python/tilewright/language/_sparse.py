@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tilewright.language._buffers import Buffer, Tile, buffer_of, region
 from tilewright.language._context import program
-from tilewright.language._loops import Annotations
+from tilewright.language._hints import Annotations
 from tilewright.language._tiles import GemmWarpPolicy, gemm
 from tilewright.language._types import dtype
 from tilewright.language._values import Value
@@ -46,4 +46,4 @@ def gemm_sp(
     A is expanded in shared memory first, so this is no faster than a dense product.
     """
     dense = program().expand_sparse(region(A_sparse), region(E), bool(transpose_A), bool(transpose_E))
-    gemm(Buffer(dense, buffer_of(A_sparse).dtype), B, C, False, transpose_B, policy, clear_accum)
+    gemm(Buffer(dense, buffer_of(A_sparse).dtype), B, C, False, transpose_B, policy, clear_accum, None, annotations)

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import enum
+from typing import Any
 
 from tilewright import _core
 from tilewright.language._buffers import Buffer, Tile, region
 from tilewright.language._context import fail, program
+from tilewright.language._hints import Annotations, read_annotations
 from tilewright.language._layouts import Fragment, core_layout
-from tilewright.language._loops import Annotations
 from tilewright.language._values import Value, node, nodes
 
 __all__ = [
@@ -65,8 +66,10 @@ def copy(
     Example:
         T.copy(A[row * 128, step * 64], tile)
     """
-    hints = {"coalesced_width": coalesced_width, "disable_tma": disable_tma, **(annotations or {})}
-    layout = core_layout(hints.get("parallel_loop_layout", loop_layout))
+    hints = read_annotations(
+        annotations, coalesced_width=coalesced_width, disable_tma=disable_tma, parallel_loop_layout=loop_layout
+    )
+    layout = core_layout(hints["parallel_loop_layout"])
     avoids_tma = bool(hints["disable_tma"]) or prefer_instruction in ("cp_async", "sync")
     program().copy(*sides(src, dst), avoids_tma, node(hints["coalesced_width"] or 0), layout)
 
@@ -80,7 +83,8 @@ def async_copy(
     loop_layout: Fragment | None = None,
 ) -> None:
     """Start and commit a copy from global to shared memory. `T.ptx_wait_group` waits for it."""
-    program().async_copy(*sides(src, dst), core_layout((annotations or {}).get("parallel_loop_layout", loop_layout)))
+    hints = read_annotations(annotations, parallel_loop_layout=loop_layout, is_async_copy=True)
+    program().async_copy(*sides(src, dst), core_layout(hints["parallel_loop_layout"]))
 
 
 def tma_copy(
@@ -96,9 +100,23 @@ def tma_copy(
     """Start a bulk copy between global and shared memory.
 
     A load makes `barrier` expect its bytes, and neither arrives nor waits. `T.tma_store_wait` waits for a store.
-    `cluster_mask` is as in T.copy_cluster.
+    `cluster_mask` is as in T.copy_cluster. With `leader_scope_threads`, the first of every so many threads starts a
+    copy of its own. With the annotation "emit_arrive", whoever starts a load arrives too.
     """
-    program().bulk_copy(*_multicast_sides(src, dst, cluster_mask), None if barrier is None else region(barrier))
+    given = read_annotations(
+        annotations,
+        barrier=barrier,
+        cluster_mask=cluster_mask,
+        leader_scope_threads=leader_scope_threads,
+        emit_arrive=False,
+        is_tma_copy=True,
+    )
+    program().bulk_copy(
+        *_multicast_sides(src, dst, given["cluster_mask"]),
+        None if given["barrier"] is None else region(given["barrier"]),
+        node(given["leader_scope_threads"] or 0),
+        bool(given["emit_arrive"]),
+    )
 
 
 def _multicast_sides(src: Tile, dst: Tile, cluster_mask: int | None) -> tuple[_core.Region, _core.Region]:
@@ -107,12 +125,13 @@ def _multicast_sides(src: Tile, dst: Tile, cluster_mask: int | None) -> tuple[_c
 
 
 def copy_cluster(
-    src: Tile, dst: Tile, *, dst_block: Value | None = None, cluster_mask: int | None = None, **hints: object
+    src: Tile, dst: Tile, *, dst_block: Value | None = None, cluster_mask: int | None = None, **hints: Any
 ) -> None:
     """T.copy from global memory, where the blocks in `cluster_mask` all get the tile that the first of them names."""
     if dst_block is not None or hints.get("remote_barrier") is not None:
         fail("a copy to the shared memory of another block is not supported", "pass the tile through global memory")
-    program().copy(*_multicast_sides(src, dst, cluster_mask), False, node(0), None)
+    mask = read_annotations(hints.get("annotations"), cluster_mask=cluster_mask)["cluster_mask"]
+    program().copy(*_multicast_sides(src, dst, mask), False, node(0), None)
 
 
 def fill(buffer: Tile, value: Value, annotations: Annotations = None) -> None:
@@ -143,6 +162,7 @@ def im2col(
     annotations: Annotations = None,
 ) -> None:
     """Load tile (`nhw_step`, `c_step`) of the zero-padded patch matrix of an NHWC image."""
+    read_annotations(annotations)
     window = nodes([kernel, stride, dilation, pad])
     program().image_to_columns(region(img), region(col), node(nhw_step), node(c_step), window)
 
@@ -178,7 +198,8 @@ def gemm(
             "T.gemm with `mbar` needs Blackwell, and is not supported",
             "leave it out: the product is complete on return",
         )
-    _product([A, B, C], [transpose_A, transpose_B], policy, clear_accum, is_async=wg_wait < 0)
+    is_async = read_annotations(annotations, wg_wait=wg_wait)["wg_wait"] < 0
+    _product([A, B, C], [transpose_A, transpose_B], policy, clear_accum, is_async)
 
 
 def wgmma_gemm(
@@ -192,7 +213,8 @@ def wgmma_gemm(
     annotations: Annotations = None,
 ) -> None:
     """T.gemm without the wait. Nothing may touch the operands until `T.wait_wgmma` has covered it."""
-    _product([A, B, C], [transpose_A, transpose_B], policy, clear_accum, is_async=True)
+    is_async = read_annotations(annotations, wg_wait=-1)["wg_wait"] < 0
+    _product([A, B, C], [transpose_A, transpose_B], policy, clear_accum, is_async)
 
 
 def dp4a(A: Tile, B: Tile, C: Tile) -> None:

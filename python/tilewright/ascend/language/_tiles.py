@@ -10,8 +10,9 @@ from tilewright.ascend.language._structure import either_core, state
 from tilewright.language import _annotations, _tiles
 from tilewright.language._buffers import Buffer, BufferRegion, Tile, buffer_of, place_of
 from tilewright.language._context import fail
+from tilewright.language._hints import Annotations
 from tilewright.language._layouts import ColumnBlockedLayout, Fragment
-from tilewright.language._loops import Annotations, serial
+from tilewright.language._loops import serial
 from tilewright.language._math import ceildiv
 from tilewright.language._npu import allocate, emit, like_elements
 from tilewright.language._tensors import Shape, reshape
