@@ -13,13 +13,17 @@ namespace {
 
 // The hardware orders products into one accumulator.
 bool must_wait(const ir::Op& product, const ir::Op& next) {
-  if (!next.blocks.empty() && !next.is(ir::ops::parallel) && !next.attributes.flag("confines_mask")) return true;
+  const bool is_warp_store = next.attributes.flag("stores_by_warps");
+  if (!next.blocks.empty() && !next.is(ir::ops::parallel) && !next.attributes.flag("confines_mask") && !is_warp_store)
+    return true;
   passes::Effects effects = passes::effects_of(product);
   if (next.is(planned::group_gemm) && next.regions[2].buffer == product.regions[2].buffer) {
     effects.reads.erase(product.regions[2].buffer);
     effects.writes.erase(product.regions[2].buffer);
   }
-  return next.attributes.flag("async") || passes::conflict(effects, passes::effects_of(next));
+  passes::Effects following = passes::effects_of(next);
+  if (is_warp_store) following.is_pure = true;  // Its waits and fences concern only the warp's own staging rows.
+  return next.attributes.flag("async") || passes::conflict(effects, following);
 }
 
 // Waits for the first `count` products, and lists their operands.
