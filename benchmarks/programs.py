@@ -147,6 +147,14 @@ def measure(options: argparse.Namespace, scratch: str, cleanup: contextlib.ExitS
             cleanup.callback(run.stop)
     deadline = time.monotonic() + options.timeout
     ready = [run for pair in runs.values() for run in pair if run.collect("ready.json", deadline)]
+    for program, pair in runs.items():  # One that lost its memory to its neighbours runs again, now that they are idle.
+        for index, compiler in enumerate(COMPILERS):
+            if "OutOfMemory" in pair[index].result.get("error", ""):
+                pair[index].stop()
+                run = pair[index] = Run(program, compiler, scratch, options)
+                cleanup.callback(run.process.wait)
+                cleanup.callback(run.stop)
+                ready += [run] * run.collect("ready.json", time.monotonic() + options.timeout)
 
     print(f"{'GPU microseconds':>22}{'compile seconds':>30}\n" + " Tilewright   TileLang   ratio" * 2)
     rows = []
