@@ -146,6 +146,16 @@ def test_norm_forward_and_cast_is_the_cast_of_the_norm(shape, flags):
         same((data[index], scales[index]), reference.cast(expected[index], "e4m3", (1, 32), **flags))
 
 
+def test_norm_forward_and_cast_allocates_the_half_of_out_that_is_missing():
+    x = normal(5, 128)
+    expected = quant.norm_forward_and_per_token_cast(x, None, 1e-6, "e4m3", 32)[0]
+    for given in range(2):
+        out = [torch.empty_like(part) if index == given else None for index, part in enumerate(expected)]
+        pair = quant.norm_forward_and_per_token_cast(x, None, 1e-6, "e4m3", 32, out=out)[0]
+        assert pair[given] is out[given]
+        same(pair, expected)
+
+
 def test_norm_forward_permutes_scales_for_mega_moe():
     memory = torch.zeros(2, 256, dtype=torch.int32, device=DEVICE)
     (_, scales), *_ = quant.norm_forward_and_per_token_cast(

@@ -73,7 +73,7 @@ def _random_route(token: Any, slot: Any, slots: int, places: Any, rank: Any) -> 
 def gate_kernel(gate: Gate) -> Any:
     tokens, replicas = T.dynamic("tokens, replicas")
     experts, count, width, given = gate.experts, gate.count, gate.count + gate.shared, gate.given
-    tiling = tile_experts(experts, 16)
+    tiling = tile_experts(experts, 32 if gate.groups else 16)
     slots = tiling.alongside(width)
     Flags = T.Tensor((tokens,), T.bool)
 

@@ -218,10 +218,13 @@ def norm_forward_and_per_token_cast(
     scaling = output_scaling(
         fmt, row_groups(num_per_channels), use_tma_aligned_col_major_sf, round_sf, use_packed_ue8m0
     )
-    if out is None:
-        out = scaling.new_data(x, *shape), scaling.new_scales(x, *shape)
-    else:
-        scaling.check_scales("out[1]", check_pair("out", out)[1], *shape)
+    data, scales = (None, None) if out is None else check_pair("out", out)
+    if scales is not None:
+        scaling.check_scales("out[1]", scales, *shape)
+    out = (
+        scaling.new_data(x, *shape) if data is None else data,
+        scaling.new_scales(x, *shape) if scales is None else scales,
+    )
     if out_bf16 is not None:
         require(with_out_bf16, "`out_bf16` needs `with_out_bf16`")
         check_tensor("out_bf16", out_bf16, dtypes=(torch.bfloat16,))
@@ -232,4 +235,4 @@ def norm_forward_and_per_token_cast(
         block = check_integer("mega_moe_block_m", mega_moe_block_m)
         mega = _mega_bytes(mega_moe_sf, block, shape, scaling), block
     rest = _normalize(x, weight, eps, residual, out_scale, residual_out, with_rstd, out_bf16, scaling, out, mega)
-    return (out[0], out[1]), out_bf16, *rest
+    return out, out_bf16, *rest
