@@ -15,8 +15,7 @@ def attention_backward(
     """(dq, dk, dv), given the forward pass's result, each row's log-sum-exp, and the result's gradient.
 
     The logits are computed transposed, keys by queries. The weights and their gradient are then left operands of the
-    products for dv and dk, and stay in registers. Only dq is summed across blocks. Each product is started as soon as
-    its operands exist, so that the tensor cores have work during the arithmetic that follows it.
+    products for dv and dk, and stay in registers. Only dq is summed across blocks.
     """
     shape = (batch, heads, length, dim)
     tensor = T.Tensor(shape, dtype)
@@ -84,11 +83,11 @@ def attention_backward(
                     last = query + j if causal else length - 1
                     weight = T.exp2(logits[i, j] * (scale * LOG2_E) - totals[0, j])
                     logits[i, j] = T.if_then_else(first + i <= last, weight, 0)
-                T.copy(logits, weights)
-                T.gemm(weights, d_mixed, d_values)
                 for i, j in T.Parallel(tile_k, tile_q):
                     d_logits[i, j] = logits[i, j] * (d_weights[i, j] - totals[1, j])
+                T.copy(logits, weights)
                 T.copy(d_logits, d_logits_shared)
+                T.gemm(weights, d_mixed, d_values)
                 T.gemm(d_logits_shared, keys, d_queries, transpose_A=True, clear_accum=True)
                 T.gemm(d_logits, queries, d_keys)
                 T.atomic_add(dq_sum[b, h, query : query + tile_q, :], d_queries)

@@ -152,13 +152,14 @@ def _key_gradients(inputs: tuple[Any, ...], k_grad: Any, v_grad: Any, q_sums: An
             for i, j in T.Parallel(rows, columns):
                 weight = T.exp2(logits[i, j] * (variant.scale * _LOG2_E) - totals[0, j])
                 logits[i, j] = T.if_then_else(top + i <= variant.last_seen(left + j, q, k), weight, 0.0)
-            T.copy(logits, weights)
-            T.gemm(weights, incoming, values_grad)  # It runs during the next loop.
             for i, j in T.Parallel(rows, columns):
                 logits_grad[i, j] = logits[i, j] * (weights_grad[i, j] - totals[1, j])
+            T.copy(logits, weights)
             if q_sums is not None:
                 staged, share = T.alloc_shared((rows, columns), q.dtype), T.alloc_fragment((columns, width), T.float32)
                 T.copy(logits_grad, staged)
+            T.gemm(weights, incoming, values_grad)
+            if q_sums is not None:
                 T.gemm(staged, keys, share, transpose_A=True, clear_accum=True)
             T.gemm(logits_grad, queries, keys_grad)
             if q_sums is not None:
