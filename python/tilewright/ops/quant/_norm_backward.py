@@ -20,7 +20,7 @@ from tilewright.ops._tiling import (
 )
 from tilewright.ops.utils import ceil_div
 
-_RESIDENT_THREADS = 896  # On each processor, which leaves each 72 registers.
+_RESIDENT_THREADS = 512  # On each processor.
 
 
 def _resident_blocks(tiling: RowTiling) -> int:
@@ -34,8 +34,9 @@ def _kernel(
     tokens, sums = T.dynamic("tokens, sums")
     has_weight = sum_dtype is not None
     step_bytes = (2 + adds) * tiling.rows * tiling.columns * dtype.itemsize
-    # Blocks that share a processor hide each other's waits, and then loads into registers are the fastest.
-    stages = count_stages(step_bytes, SHARED_BYTES) if has_weight and _resident_blocks(tiling) == 1 else 0
+    # With a weight, a block visits many rows. The next one waits in registers, which is fastest, if they can hold it.
+    reads_ahead = has_weight and dtype.itemsize == 2 and tiling.threads <= _RESIDENT_THREADS
+    stages = count_stages(step_bytes, SHARED_BYTES // _resident_blocks(tiling)) if has_weight and not reads_ahead else 0
 
     @T.prim_func
     def norm_backward(
@@ -58,6 +59,10 @@ def _kernel(
             factors, next_factors, means = (T.alloc_fragment((tiling.rows,), T.float32) for _ in range(3))
             T.copy(rstd[block * tiling.rows], next_factors)
             T.clear(totals)
+            loads = [(x, inputs), (out_grad, incoming), (residual_out_grad, addends)][: 2 + adds]
+            ahead = [(tensor, rows, alloc_rows(tiling, x.dtype)) for tensor, rows in loads if reads_ahead]
+            for tensor, _, waiting in ahead:
+                T.copy(tensor[block * tiling.rows, 0], waiting)
             if has_weight:
                 gains = T.alloc_fragment((tiling.columns,), x.dtype)
                 T.copy(weight[0], gains)
@@ -65,16 +70,18 @@ def _kernel(
                 top = (block + step * blocks) * tiling.rows
                 T.copy(next_factors, factors)
                 T.copy(rstd[top + blocks * tiling.rows], next_factors)
-                load_staged(x, (top, 0), inputs, stages)
-                load_staged(out_grad, (top, 0), incoming, stages)
-                if adds:
-                    load_staged(residual_out_grad, (top, 0), addends, stages)
+                for _, rows, waiting in ahead:
+                    T.copy(waiting, rows)
+                for tensor, rows in [] if reads_ahead else loads:
+                    load_staged(tensor, (top, 0), rows, stages)
                 for i, j in T.Parallel(*tiling.shape):
                     gradient = T.float32(incoming[i, j]) * out_scale
                     normalized[i, j] = T.float32(inputs[i, j]) * factors[i]
                     weighted[i, j] = gradient * T.float32(gains[j]) if has_weight else gradient
                     products[i, j] = normalized[i, j] * weighted[i, j]
                     totals[i, j] += normalized[i, j] * gradient
+                for tensor, _, waiting in ahead:
+                    T.copy(tensor[top + blocks * tiling.rows, 0], waiting)
                 T.reduce_sum(products, means, dim=1)
                 for i in T.Parallel(tiling.rows):
                     means[i] *= 1 / hidden
