@@ -98,7 +98,7 @@ class _DeferredKernel:
     def __init__(self, factory: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> None:
         # A graph holds only plain values, so a dtype goes as its name and a flag.
         settings = [
-            (f"{value}", True) if isinstance(value, dtype) else (value, False)
+            (value._name, True) if isinstance(value, dtype) else (value, False)
             for value in (*arguments, *keywords.values())
         ]
         self._factory = factory  # Keeps it alive.

@@ -74,6 +74,8 @@ class dtype(str):
         T.float16(0.5), T.dtype(torch.bfloat16).bits, T.bfloat16x2(a, b)
     """
 
+    _name: str  # As a plain string, which Dynamo can read where it cannot convert one.
+
     def __new__(cls, value: object) -> dtype:
         if isinstance(value, dtype):
             return value
@@ -144,7 +146,9 @@ class dtype(str):
 def _named(name: str) -> dtype:
     if not is_dtype_name(name):
         fail(f"{name!r} is not a dtype", 'write it as T.float16 or "float16"')
-    return str.__new__(dtype, _SYNONYMS.get(name, name))
+    made = str.__new__(dtype, _SYNONYMS.get(name, name))
+    made._name = str(made)
+    return made
 
 
 def core_type(value: object) -> _core.Type:
