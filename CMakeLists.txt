@@ -22,9 +22,9 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 # A release is built on the user's machine, so its build time counts. Passes gain little from more than -O1.
 set(CMAKE_CXX_FLAGS_RELEASE "-O1 -DNDEBUG -ffp-contract=off")
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU)
-  # These warnings come and go with inlining, on paths that cannot run. Other kinds of build keep them.
-  string(APPEND CMAKE_CXX_FLAGS_RELEASE " -Wno-maybe-uninitialized -Wno-restrict -Wno-array-bounds"
-         " -Wno-stringop-overflow -Wno-stringop-overread -Wno-free-nonheap-object")
+  # Once it has inlined them, g++ 12 takes the comparison of an empty std::optional for a read of its value, and
+  # `"text" + string` for an overlapping copy. Other kinds of build keep both warnings.
+  string(APPEND CMAKE_CXX_FLAGS_RELEASE " -Wno-maybe-uninitialized -Wno-restrict")
   if(TILEWRIGHT_UNITY)
     add_compile_options(-Wno-subobject-linkage)  # In a joined folder, g++ takes each file for a header.
   endif()

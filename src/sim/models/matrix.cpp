@@ -8,7 +8,8 @@ namespace {
 constexpr int strip = 8;  // Columns that are summed together, in vector registers.
 
 // Most of a large kernel's time goes here, so it is also compiled for wider vectors. The results are the same.
-#if defined(__x86_64__) && defined(__GLIBC__)
+// The loader chooses the copy before TSan has started, which that cannot survive.
+#if defined(__x86_64__) && defined(__GLIBC__) && !defined(__SANITIZE_THREAD__)
 [[gnu::target_clones("avx2", "default")]]
 #endif
 void add_row_product(double* __restrict sums, const double* row, const double* right, int64_t depth, int64_t pitch) {

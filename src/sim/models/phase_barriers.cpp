@@ -51,8 +51,8 @@ void for_each_barrier(Warp& warp, const Statement& statement, Visit visit) {
       require_defined(warp, warp[operand[0]], lanes, statement.span, Use::operand);
       lanes = warp[operand[0]].matching_first(lanes);
     }
+    visit(lanes, location.byte_offset(first_lane(rest)));
     rest &= ~lanes;
-    visit(lanes, location.byte_offset(first_lane(lanes)));
   }
 }
 
