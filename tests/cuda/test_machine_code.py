@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import attention
+import attention_backward
 import matmul
 import pytest
 import rms_norm
@@ -54,6 +55,15 @@ def test_hopper_products_keep_wgmma_and_tma(name, monkeypatch):
         assert instruction in ptx
     for instruction in "mma.sync", "ld.global", "st.global", "cvt.rn.bf16.f32", "cvt.rn.f16.f32":
         assert instruction not in ptx
+
+
+@needs_nvrtc
+def test_a_product_stays_in_flight_while_a_warp_adds_another_to_a_tensor(monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_TARGET", "sm_90a")
+    kernel = attention_backward.attention_backward.compile(4, 32, 4096, 128, False, stages=3, dtype="bfloat16")
+    assert all((report.spill_bytes, report.notes) == (0, []) for report in kernel._binary().kernels)
+    ptx = kernel.get_ptx()
+    assert ptx.rindex("wgmma.mma_async") < ptx.rindex("cp.reduce.async.bulk") < ptx.rindex("wgmma.wait_group")
 
 
 @needs_nvrtc
