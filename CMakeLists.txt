@@ -69,8 +69,8 @@ target_link_libraries(tilewright_core PUBLIC $<BUILD_INTERFACE:tilewright_settin
 # Its arithmetic must round as it is written.
 file(GLOB simulator_loops CONFIGURE_DEPENDS src/sim/machine/*.cpp src/sim/cuda/*.cpp src/sim/check/shadow.cpp
      src/sim/check/clock.cpp src/sim/models/accesses.cpp src/sim/models/control.cpp src/sim/models/matrix.cpp
-     src/sim/ascend/bulk.cpp src/sim/ascend/core.cpp src/sim/ascend/history.cpp src/sim/ascend/port.cpp src/sim/ascend/tiles.cpp
-     src/sim/ascend/register*.cpp src/sim/ascend/vector.cpp src/sim/ascend/work.cpp)
+     src/sim/ascend/*.cpp)
+list(FILTER simulator_loops EXCLUDE REGEX "ascend/(decode|findings|lockstep|npu|output)")
 set_source_files_properties(${simulator_loops} PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=off")
 
 if(TILEWRIGHT_SANITIZE MATCHES address)

@@ -15,6 +15,7 @@ import argparse
 import collections
 import contextlib
 import fnmatch
+import itertools
 import json
 import os
 import re
@@ -54,15 +55,18 @@ class Program(NamedTuple):
     arguments: tuple[str, ...] = ()
     is_large: bool = False  # It takes so much of the GPU's memory that two such cannot run at once.
     driver: str | None = None  # The script that imports and checks it, and is run in its place.
+    environment: tuple[str, ...] = ()  # As NAME=value.
 
 
 def read_list(path: Path) -> list[Program]:
-    """Each line has a `*` if the program is large, its path, `via DRIVER` if it has one, and its arguments."""
+    """Each line has a `*` if the program is large, any NAME=value, its path, any `via DRIVER`, its arguments."""
     lines = [(shlex.split(line.removeprefix("*"), comments=True), line) for line in path.read_text().splitlines()]
     programs = []
-    for (name, *arguments), line in (entry for entry in lines if entry[0]):
+    for words, line in (entry for entry in lines if entry[0]):
+        settings = tuple(itertools.takewhile(lambda word: "=" in word, words))
+        name, *arguments = words[len(settings) :]
         driver, arguments = (arguments[1], arguments[2:]) if arguments[:1] == ["via"] else (None, arguments)
-        programs.append(Program(name, tuple(arguments), line.startswith("*"), driver))
+        programs.append(Program(name, tuple(arguments), line.startswith("*"), driver, settings))
     return programs
 
 
@@ -103,6 +107,7 @@ class Job:
             os.setsid()
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
             os.chdir(self._scratch)
+            os.environ.update(setting.partition("=")[::2] for setting in self.program.environment)
             os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
             os.dup2(os.open("output", os.O_WRONLY), 1)
             os.dup2(1, 2)

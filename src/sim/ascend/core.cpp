@@ -30,7 +30,7 @@ Core::Core(Machine& machine, const Routine& routine, int64_t number, std::vector
     : port_(machine, number), routine_(routine), residents_(residents), frame_{std::move(registers)} {
   frame_.registers.resize(routine.registers);
   frame_.locals.resize(routine.local_bytes);
-  frame_.local_origins.assign(routine.local_bytes, Frame::unwritten);
+  frame_.local_origins.assign(routine.local_bytes, unwritten_local);
   port_.has_twin = number % cores_per_group == 2 && !routine.tells_cores_apart;
   clocks_.fill(Clock(residents.size() * lines_per_core));
 }

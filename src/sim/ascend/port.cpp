@@ -1,11 +1,8 @@
 #include "sim/ascend/port.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 
-#include "ir/make.h"
-#include "sim/machine/arithmetic.h"
 #include "support/integer.h"
 
 namespace tilewright::sim::npu {
@@ -13,47 +10,6 @@ namespace {
 
 using ascend::Memory;
 using ascend::Pipe;
-
-uint64_t integer_result(const Node& node, uint64_t left, uint64_t right) {
-  using enum ir::ExprKind;
-  switch (node.operation) {
-    case negate: return node.width.wrap(0 - left);
-    case logical_not: return left == 0 ? 1 : 0;
-    case bit_not: return node.type == Scalar::boolean ? left ^ 1 : node.width.wrap(~left);
-    case subtract: return node.width.wrap(left - right);
-    case equal: return left == right ? 1 : 0;
-    case less:
-      if (node.source != Scalar::uint64) return static_cast<int64_t>(left) < static_cast<int64_t>(right) ? 1 : 0;
-      [[fallthrough]];
-    default:
-      return ir::fold_integers(node.operation, node.source, static_cast<int64_t>(left), static_cast<int64_t>(right))
-          .value_or(0);
-  }
-}
-
-// Rounding a float64 result again gives the narrower type's own, for these operations.
-uint64_t real_result(const Node& node, uint64_t left_bits, uint64_t right_bits) {
-  using enum ir::ExprKind;
-  const bool is_single = node.source == Scalar::float32;
-  const double left = is_single ? as_float(left_bits) : decode(node.source, left_bits);
-  const double right = is_single ? as_float(right_bits) : decode(node.source, right_bits);
-  const auto rounded = [&](double value) {
-    return is_single ? bits_of(static_cast<float>(value)) : encode(node.type, value);
-  };
-  switch (node.operation) {
-    case negate: return rounded(-left);
-    case add: return rounded(left + right);
-    case subtract: return rounded(left - right);
-    case multiply: return rounded(left * right);
-    case divide: return rounded(left / right);
-    case minimum: return rounded(std::fmin(left, right));
-    case maximum: return rounded(std::fmax(left, right));
-    case equal: return left == right ? 1 : 0;
-    case not_equal: return left != right ? 1 : 0;
-    case less: return left < right ? 1 : 0;
-    default: return left <= right ? 1 : 0;
-  }
-}
 
 // How many at the start are alike.
 int64_t run_length(const Origin* origins, int64_t count) {
@@ -70,70 +26,10 @@ void for_each_run(const View& view, FunctionRef<void(int64_t first, int64_t offs
 
 }  // namespace
 
-HistoryId Machine::keep(const History& history) {
-  if (free_histories_.empty()) {
-    histories_.push_back(history);
-    return static_cast<HistoryId>(histories_.size() - 1);
-  }
-  const HistoryId id = free_histories_.back();
-  free_histories_.pop_back();
-  histories_[id] = history;
-  return id;
-}
-
-void Machine::collect_histories() {
-  if (!free_histories_.empty() || histories_.size() < collect_at_) return;
-  std::vector<bool> is_used(histories_.size());
-  size_t blocks = 0;
-  for (const std::vector<Store>* stores : {&global, &on_chip}) {
-    for (const Store& store : *stores) {
-      store.shadow.mark(is_used);
-      blocks += store.shadow.size();
-    }
-  }
-  for (HistoryId id = 1; id < is_used.size(); ++id) {
-    if (!is_used[id]) free_histories_.push_back(id);
-  }
-  collect_at_ = std::max(collect_at_, 2 * (is_used.size() - free_histories_.size()) + blocks / 8);
-  std::ranges::fill(shortcuts_, Shortcut{});
-}
-
-Origin Machine::origin_of(const Cause& cause) {
-  for (size_t index = causes_.size(); index-- > 1;) {
-    if (causes_[index] == cause) return index;
-  }
-  if (causes_.size() < Frame::unwritten) causes_.push_back(cause);
-  return causes_.size() - 1;
-}
-
 void Port::begin(Pipe pipe, const Clock& clock, const std::array<uint32_t, lines_per_core>& ticks) {
   pipe_ = pipe;
   clock_ = &clock;
   ticks_ = &ticks;
-}
-
-Number Port::compute(const Node& node) {
-  using enum Node::Kind;
-  const auto operand = [&](size_t index) { return evaluate(*node.in[index]); };
-  const Number left = operand(0);
-  if (node.kind == load) return this->load(*node.place, meaningful(left, node.place->span));
-  // A meaningless condition must not steer a load.
-  if (node.kind == select) return left.origin != 0 ? Number{0, left.origin} : operand(left.bits != 0 ? 1 : 2);
-  const Number right = node.in[1] == nullptr ? Number{} : operand(1);
-  const Origin origin = std::max(left.origin, right.origin);
-  switch (node.kind) {
-    case add: return {node.width.wrap(left.bits + right.bits), origin};
-    case multiply: return {node.width.wrap(left.bits * right.bits), origin};
-    case integers: return {integer_result(node, left.bits, right.bits), origin};
-    case reals: return {real_result(node, left.bits, right.bits), origin};
-    case cast: return {convert(node.type, node.source, left.bits), origin};
-    case extract: return {node.width.wrap(left.bits >> node.value), origin};
-    case append: return {(left.bits & ((uint64_t{1} << node.value) - 1)) | right.bits << node.value, origin};
-    default: {
-      const Number third = node.in[2] == nullptr ? Number{} : operand(2);
-      return {apply_function(*node.function, {left.bits, right.bits, third.bits}), std::max(origin, third.origin)};
-    }
-  }
 }
 
 Store& Port::store_of(const Place& place) const {
@@ -195,7 +91,7 @@ uint8_t* Port::read_bytes(const Place& place, int64_t begin, int64_t end, Taint 
     for (int64_t byte = begin, length = 0; byte < end; byte += length) {
       const Origin& origin = frame->local_origins[base + byte];
       length = run_length(&origin, end - byte);
-      if (origin != 0) taint(byte, byte + length, origin == Frame::unwritten ? machine.origin_of({&place}) : origin);
+      if (origin != 0) taint(byte, byte + length, origin == unwritten_local ? machine.origin_of({&place}) : origin);
     }
     return frame->locals.data() + base + begin;
   }

@@ -1,4 +1,4 @@
-// Memory, and a core's way to it. Every access is checked here.
+// A core's way to memory. Every access is checked here.
 //
 // Instructions run whole, one at a time, but each carries a clock of what is certain to be complete before it
 // starts. Two accesses conflict unless the later one's clock covers the earlier, so a finding does not depend on the
@@ -8,85 +8,13 @@
 #include <map>
 #include <set>
 
-#include "sim/ascend/code.h"
-#include "sim/ascend/history.h"
-#include "sim/sim.h"
+#include "sim/ascend/machine.h"
 
 namespace tilewright::sim::npu {
 
 using Clock = std::vector<uint32_t>;  // For each line of the resident cores, the last tick that is complete.
 
-struct Store {
-  uint8_t* data = nullptr;
-  int64_t bytes = 0;
-  Shadow shadow;                          // Empty for a tensor that nothing writes.
-  bool is_given = false;                  // It has values before the first write.
-  bool is_result = false;                 // The caller will see it.
-  std::map<int64_t, Stamp> cached_lines;  // Who last made a scalar store to each.
-};
-
-// Tensors whose memory overlaps are parts of one store, so that their accesses meet.
-struct Part {
-  size_t store = 0;
-  int64_t start = 0;
-  int64_t bytes = 0;
-};
-
-// Why a value means nothing.
-struct Cause {
-  const Place* read = nullptr;
-  const Place* intruder = nullptr;  // The write through another buffer, if the bytes were written at all.
-  uint8_t bits = 0xFF;              // In a byte of a mask, those that mean nothing.
-
-  bool operator==(const Cause&) const = default;
-};
-
-// What lasts for a whole call.
-class Machine {
- public:
-  Machine(const Settings& options, size_t places) : settings(options), shortcuts_(places) {}
-
-  const Settings& settings;
-  std::optional<ascend::Pipe> late_pipe;  // As npu.h says.
-  std::vector<Part> tensors;              // By parameter.
-  std::vector<Store> global;
-  std::vector<Store> on_chip;  // For each resident group: the memories in their order, then the second UB.
-  const ascend::LoweredKernel* kernel = nullptr;
-  int64_t first_core = 0;      // Of this kernel. All that lower numbers did is complete.
-  int64_t first_resident = 0;  // The core whose lines clocks start with.
-
-  static constexpr size_t stores_per_group = ascend::on_chip_memories.size() + 1;
-
-  std::string core_name(int64_t core) const;
-  Origin origin_of(const Cause& cause);
-  const Cause& cause_of(Origin origin) const { return causes_[origin]; }
-  void collect_histories();  // Between instructions only.
-
- private:
-  friend class Port;
-
-  // The last change that a place made, which the next run or element is likely to repeat.
-  struct Shortcut {
-    int64_t line = -1;
-    uint32_t tick = 0;
-    HistoryId old = 0;
-    HistoryId changed = 0;
-    Origin origin = 0;
-    bool is_write = false;
-  };
-
-  HistoryId keep(const History& history);
-
-  std::vector<History> histories_{1};
-  std::vector<HistoryId> free_histories_;
-  size_t collect_at_ = size_t{1} << 12;
-  std::vector<Shortcut> shortcuts_;
-  std::vector<Cause> causes_{1};
-};
-
 struct Frame {
-  static constexpr Origin unwritten = 0xFFFF;
-
   std::vector<Number> registers;
   std::vector<uint8_t> locals;
   std::vector<Origin> local_origins;  // For each byte.

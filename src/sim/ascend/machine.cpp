@@ -1,0 +1,43 @@
+#include "sim/ascend/machine.h"
+
+#include <algorithm>
+
+namespace tilewright::sim::npu {
+
+HistoryId Machine::keep(const History& history) {
+  if (free_histories_.empty()) {
+    histories_.push_back(history);
+    return static_cast<HistoryId>(histories_.size() - 1);
+  }
+  const HistoryId id = free_histories_.back();
+  free_histories_.pop_back();
+  histories_[id] = history;
+  return id;
+}
+
+void Machine::collect_histories() {
+  if (!free_histories_.empty() || histories_.size() < collect_at_) return;
+  std::vector<bool> is_used(histories_.size());
+  size_t blocks = 0;
+  for (const std::vector<Store>* stores : {&global, &on_chip}) {
+    for (const Store& store : *stores) {
+      store.shadow.mark(is_used);
+      blocks += store.shadow.size();
+    }
+  }
+  for (HistoryId id = 1; id < is_used.size(); ++id) {
+    if (!is_used[id]) free_histories_.push_back(id);
+  }
+  collect_at_ = std::max(collect_at_, 2 * (is_used.size() - free_histories_.size()) + blocks / 8);
+  std::ranges::fill(shortcuts_, Shortcut{});
+}
+
+Origin Machine::origin_of(const Cause& cause) {
+  for (size_t index = causes_.size(); index-- > 1;) {
+    if (causes_[index] == cause) return index;
+  }
+  if (causes_.size() < unwritten_local) causes_.push_back(cause);
+  return causes_.size() - 1;
+}
+
+}  // namespace tilewright::sim::npu
