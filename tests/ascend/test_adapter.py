@@ -314,3 +314,30 @@ def test_exp_is_the_exact_value_rounded():
     with np.errstate(all="ignore"):
         expected = np.exp(x.astype(np.float64)).astype(np.float32)
     np.testing.assert_array_equal(elementwise(T.tile.exp, "float32", "float32", len(x))(x), expected)
+
+
+def test_hand_indexed_halves_share_memory_between_loops():
+    def build(lag):
+        @T.prim_func
+        def kernel(x: T.Tensor((4, 16384), "float32"), y: T.Tensor((2, 4, 16384), "float32")):
+            with T.Kernel(1, threads=1, is_npu=True):
+                first, second = T.alloc_ub((2, 16384), "float32"), T.alloc_ub((2, 16384), "float32")
+                for _ in T.serial(2):
+                    for row in T.serial(4):
+                        T.copy(x[row, :], first[row % 2, :])
+                        T.copy(first[(row + lag) % 2, :], y[0, row, :])
+                    for row in T.serial(4):
+                        if row < 3:
+                            T.copy(x[3 - row, :], second[row % 2, :])
+                        else:
+                            T.copy(x[0, :], second[row % 2, :])
+                        T.copy(second[row % 2, :], y[1, row, :])
+
+        keys = tilewright.PassConfigKey
+        configs = {keys.TL_ASCEND_AUTO_SYNC: True, keys.TL_ASCEND_MEMORY_PLANNING: True}
+        return tilewright.compile(kernel, out_idx=1, pass_configs=configs)
+
+    x = np.random.default_rng(0).random((4, 16384), np.float32)
+    np.testing.assert_array_equal(build(0)(x), [x, x[::-1]])
+    with pytest.raises(tilewright.CompileError, match="do not fit in the UB"):
+        build(1)  # It reads the half that the round before left.

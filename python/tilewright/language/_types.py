@@ -25,6 +25,8 @@ _SYNONYMS = {
     "double": "float64",
     "pointer": "handle",
     "void": "handle",
+    "e4m3_float8": "float8_e4m3",
+    "e5m2_float8": "float8_e5m2",
     "custom[tfloat32]": "tfloat32",
     "float4_e2m1fn_x2": "float4_e2m1fnx2",
 }

@@ -49,7 +49,7 @@ void find_lifetime(Tenant& tenant, Block& body, const LoweredKernel& kernel) {
     if (touches(op, tenant.buffer)) bounds.push_back(&op);
   }
   const auto loop = std::ranges::find_if(home.around, [](const Op* op) { return is_loop(*op); });
-  if (loop != home.around.end() && reads_old_contents(*home.block, tenant.buffer, kernel)) bounds = {*loop};
+  if (loop != home.around.end() && reads_old_contents(home, tenant.buffer, kernel)) bounds = {*loop};
   int64_t number = 0;
   ir::for_each_op(body, [&](const Op& op) {
     if (&op == bounds.front()) tenant.first = number;

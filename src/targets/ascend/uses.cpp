@@ -7,6 +7,7 @@
 #include "ir/traverse.h"
 #include "targets/ascend/functions.h"
 #include "targets/ascend/ops.h"
+#include "targets/ascend/window.h"
 
 namespace tilewright::ascend {
 namespace {
@@ -49,22 +50,51 @@ void add_own_uses(const Op& op, const Op* function, const LoweredKernel& kernel,
   }
 }
 
+// A move may stop short of its box, at the edge of a tensor.
+bool fills_its_box(const Op& op, const ir::Region& box) {
+  return op.is(ops::move) && ir::same(op.operands[0] * op.operands[1], element_count(box));
+}
+
 // Follows one buffer through a block, until it has been overwritten or some of its old contents may be read.
 class Coverage {
  public:
   enum class Outcome : uint8_t { open, overwritten, exposed };
 
-  Coverage(const ir::Buffer& storage, const LoweredKernel& kernel, bool trusts_writes)
-      : storage_(storage), kernel_(kernel), trusts_writes_(trusts_writes) {}
+  Coverage(const ir::Buffer& storage, const LoweredKernel& kernel, bool trusts_writes, arith::Facts facts)
+      : storage_(storage), kernel_(kernel), trusts_writes_(trusts_writes), facts_(std::move(facts)) {}
 
   Outcome of(const Block& block) {
-    for (const Op& op : block) {
-      if (const Outcome outcome = of(op); outcome != Outcome::open) return outcome;
-    }
-    return Outcome::open;
+    const size_t known = fresh_.size();
+    Outcome outcome = Outcome::open;
+    for (auto op = block.begin(); op != block.end() && outcome == Outcome::open; ++op) outcome = of(*op);
+    added_.assign(fresh_.begin() + static_cast<ptrdiff_t>(known), fresh_.end());
+    fresh_.resize(known);
+    return outcome;
   }
 
  private:
+  static bool has_box(const std::vector<ir::Region>& boxes, const ir::Region& region, const arith::Facts& facts) {
+    const auto is_same = [&](const Expr& left, const Expr& right) {
+      return !left->reads_memory && !right->reads_memory &&
+             (ir::same(left, right) || facts.prove(ir::equal(left, right)));
+    };
+    return std::ranges::any_of(boxes, [&](const ir::Region& box) {
+      return box.buffer == region.buffer && std::ranges::equal(box.starts, region.starts, is_same) &&
+             std::ranges::equal(box.extents, region.extents, is_same);
+    });
+  }
+
+  Outcome of_branch(const Op& branch) {
+    const Outcome first = of(branch.blocks[0]);
+    const std::vector<ir::Region> of_first = added_;
+    const Outcome second = of(branch.blocks[1]);
+    for (const ir::Region& box : of_first) {
+      if (has_box(added_, box, facts_.inside(branch, 1))) fresh_.push_back(box);
+    }
+    if (const auto taken = in_first_trips(branch.operands[0])) return *taken != 0 ? first : second;
+    return first == second || std::max(first, second) == Outcome::exposed ? std::max(first, second) : Outcome::open;
+  }
+
   std::optional<int64_t> in_first_trips(const Expr& value) const {
     return ir::as_integer(arith::Facts().simplify(ir::substitute(value, first_trips_)));
   }
@@ -89,15 +119,12 @@ class Coverage {
     for (const Use& use : uses) {
       if (use.storage() != storage_) continue;
       const bool is_cleared = op.is(ops::matmul) && use.writes && in_first_trips(op.operands[0]) == 1;
-      if (use.reads && !is_cleared) return Outcome::exposed;
+      if (use.reads && !is_cleared && !has_box(fresh_, use.region, facts_)) return Outcome::exposed;
+      if (!use.writes) continue;
       if (covers(use.region) && (trusts_writes_ || !is_sparse)) return Outcome::overwritten;
+      if (fills_its_box(op, use.region)) fresh_.push_back(use.region);
     }
-    if (op.is(ir::ops::branch)) {
-      if (const auto taken = in_first_trips(op.operands[0])) return of(op.blocks[*taken != 0 ? 0 : 1]);
-      const Outcome first = of(op.blocks[0]);
-      const Outcome second = of(op.blocks[1]);
-      return first == second || std::max(first, second) == Outcome::exposed ? std::max(first, second) : Outcome::open;
-    }
+    if (op.is(ir::ops::branch)) return of_branch(op);
     if (op.blocks.empty()) return Outcome::open;
     return is_loop(op) || op.is(ir::ops::parallel) ? of_loop(op) : of(op.body());
   }
@@ -131,6 +158,9 @@ class Coverage {
   const ir::Buffer& storage_;
   const LoweredKernel& kernel_;
   bool trusts_writes_;
+  arith::Facts facts_;             // Those of the loops around the block.
+  std::vector<ir::Region> fresh_;  // The boxes that the open blocks have certainly written.
+  std::vector<ir::Region> added_;  // Those of the block that ended last.
   ir::Substitution first_trips_;
   ir::Substitution sweeps_;  // From a loop's index to its extent.
 };
@@ -199,9 +229,12 @@ Home home_of(Block& body, const ir::Buffer& storage, const LoweredKernel& kernel
   return home;
 }
 
-bool reads_old_contents(const Block& block, const ir::Buffer& storage, const LoweredKernel& kernel,
-                        bool trusts_writes) {
-  return Coverage(storage, kernel, trusts_writes).of(block) == Coverage::Outcome::exposed;
+bool reads_old_contents(const Home& home, const ir::Buffer& storage, const LoweredKernel& kernel, bool trusts_writes) {
+  arith::Facts facts;
+  for (const Op* op : home.around) {
+    if (op->is(ir::ops::loop)) facts = facts.inside(*op, 0);
+  }
+  return Coverage(storage, kernel, trusts_writes, std::move(facts)).of(*home.block) == Coverage::Outcome::exposed;
 }
 
 bool is_loop(const Op& op) { return op.is(ir::ops::loop) || op.is(ir::ops::while_loop); }

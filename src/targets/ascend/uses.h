@@ -34,9 +34,9 @@ struct Home {
 };
 Home home_of(ir::Block& body, const ir::Buffer& storage, const LoweredKernel& kernel);
 
-// Whether the block may read what the buffer held before it. With `trusts_writes`, a write counts as covering the
+// Whether its home may read what the buffer held before it. With `trusts_writes`, a write counts as covering the
 // buffer even if it cannot be shown to.
-bool reads_old_contents(const ir::Block& block, const ir::Buffer& storage, const LoweredKernel& kernel,
+bool reads_old_contents(const Home& home, const ir::Buffer& storage, const LoweredKernel& kernel,
                         bool trusts_writes = false);
 
 bool is_loop(const ir::Op& op);

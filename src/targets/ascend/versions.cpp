@@ -42,7 +42,7 @@ void add_versions(LoweredKernel& kernel, bool may_choose) {
     if (count == 1) continue;
     ir::Block& block = *home.block;
     if (std::ranges::none_of(home.around, [](const ir::Op* op) { return is_loop(*op); }) ||
-        std::ranges::any_of(block, jumps_out) || reads_old_contents(block, buffer, kernel, is_given)) {
+        std::ranges::any_of(block, jumps_out) || reads_old_contents(home, buffer, kernel, is_given)) {
       if (is_given) {
         kernel.kernel.remarks.push_back(
             {buffer->span,
