@@ -164,7 +164,9 @@ def skip_timing() -> None:
         tuner, kernels = search._tuner, {}
         for index, config in enumerate(tuner.configs):
             try:
-                kernels[index] = tuner._compile(tuner._trace(config), config)
+                if isinstance(candidate := tuner._trace(config), Exception):
+                    raise candidate
+                kernels[index] = candidate.compile()
             except Exception as error:
                 search._fail(index, error)
             if len(kernels) == 2:

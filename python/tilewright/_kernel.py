@@ -69,7 +69,11 @@ class JITKernel(_core.Kernel):
         self.execution_backend = execution_backend or "auto"
         self.pass_configs = _options.merge_configs(attributes.get("pass_configs"), pass_configs)
         self.compile_flags = _options.split_flags(attributes.get("compile_flags")) + _options.split_flags(compile_flags)
-        # The autotuner sets these three.
+        # The autotuner compiles variants with the same arguments, and sets the next three.
+        self._requested: dict[str, Any] = {
+            "out_idx": out_idx, "execution_backend": execution_backend, "target": target, "pass_configs": pass_configs,
+            "compile_flags": compile_flags, "workspace_idx": workspace_idx, "platform": platform,
+        }  # fmt: skip
         self.config: dict[str, Any] | None = None
         self.latency: float | None = None
         self.ref_latency: float | None = None

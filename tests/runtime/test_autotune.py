@@ -112,3 +112,43 @@ def test_a_placeholder_that_is_not_specialized_is_still_tuned():
         tuned = tilewright.autotune(configs=CONFIGS, do_not_specialize=["tile"])(tilewright.jit(doubler, out_idx=[-1]))
         with set_autotune_inputs(X):
             assert tuned(*arguments, **keywords).config == {"tile": 32}
+
+
+def test_a_stored_winner_is_forgotten_when_only_its_own_program_changes():
+    def tune_with(sizes):
+        tuner = AutoTuner.from_kernel(lambda tile: doubler(64, sizes[tile]), CONFIGS).set_compile_args(out_idx=-1)
+        with set_autotune_inputs(X):
+            return tuner.set_profile_args(ref_prog=lambda x: x * 2, max_mismatched_ratio=0).run()
+
+    assert tune_with({8: 8, 32: 32, 16: 16}).config == {"tile": 32}
+    assert tune_with({8: 8, 32: 48, 16: 16}).config == {"tile": 16}
+
+
+def test_each_compiled_kernel_keeps_its_own_settings():
+    def compiled(tile):
+        switches = {"tl.enable_fast_math": tile == 32}
+        return tilewright.compile(doubler(64, tile), -1, target="sm_80", pass_configs=switches, compile_flags="-DA=2")
+
+    for _ in ("searched", "stored"):
+        with set_autotune_inputs(X):
+            kernel = AutoTuner.from_kernel(compiled, CONFIGS[:2]).run().kernel
+        assert (kernel.out_idx, kernel.target, kernel.compile_flags) == ([1], "cuda -arch=sm_80", ["-DA=2"])
+        assert kernel.pass_configs == {tilewright.PassConfigKey.TL_ENABLE_FAST_MATH: True}
+
+
+def test_a_method_is_tuned_on_a_strided_array():
+    class Scaler:
+        factor = 3
+
+        @tilewright.autotune(configs=CONFIGS, ref_prog=lambda x: x * 3)
+        @tilewright.jit
+        def scale(self, x, tile=8):
+            size, step = T.const("size, step")
+            x: T.StridedTensor((size,), (step,), T.float32)
+            y = T.empty((size,), T.float32)
+            with T.Kernel(size // tile, threads=32) as block:
+                for i in T.Parallel(tile):
+                    y[block * tile + i] = x[block * tile + i] * self.factor
+            return y
+
+    np.testing.assert_array_equal(Scaler().scale(X[::2]), X[::2] * 3)

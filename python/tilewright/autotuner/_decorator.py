@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from types import MethodType
 from typing import Any
 
 from tilewright import _core, _dynamo
@@ -39,6 +40,9 @@ class _TunedFunction:
         if self.jit_impl.mode == "lazy":
             return kernel
         return kernel(*self._run_time_arguments(kernel, named))
+
+    def __get__(self, instance: object, owner: type | None = None) -> Callable[..., Any]:
+        return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> str:
         return self.jit_impl.__reduce__()

@@ -31,7 +31,20 @@ def get_autotune_inputs() -> list[Any] | None:
 def scratch_copy(value: Any) -> Any:
     """Trials run many times, and must not write to the caller's tensors."""
     kind = _frameworks.kind_of(type(value))
+    if kind == "numpy" and not value.flags.forc:
+        return _with_same_strides(value)
     return copy.deepcopy(value.detach() if kind == "torch" else value) if kind else value
+
+
+def _with_same_strides(array: Any) -> Any:
+    """NumPy's own copies close the gaps, and a kernel may have been compiled for them."""
+    import numpy as np
+
+    reaches = [(extent - 1) * stride for extent, stride in zip(array.shape, array.strides, strict=True)]
+    memory = np.zeros(sum(map(abs, reaches)) + array.itemsize, np.uint8)
+    result = np.ndarray(array.shape, array.dtype, memory, -sum(min(reach, 0) for reach in reaches), array.strides)
+    result[...] = array
+    return result
 
 
 def fingerprint(value: Any) -> Hashable:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+import hashlib
 import inspect
 import json
 import math
@@ -10,7 +12,7 @@ import os
 import platform
 import time
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple, cast
 
 from rich.console import Console
 from rich.progress import track
@@ -63,6 +65,23 @@ class ProfileSettings:
     backend: str = "event"
 
 
+class _Candidate(NamedTuple):
+    """A configuration's program, and the arguments of `compile` for it."""
+
+    func: PrimFunc
+    settings: dict[str, Any]
+
+    def compile(self) -> JITKernel:
+        kernel = JITKernel(self.func, **self.settings)
+        kernel._prepare()
+        return kernel
+
+    def digest(self) -> str:
+        target = _core.resolve_target(_options.target_text(self.settings.get("target")))
+        text = f"{self.func}\n{self.func.attrs}\n{self.settings}\n{target}"
+        return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()
+
+
 def identify(value: object) -> str:
     """A function's source stands for it, since its address differs from run to run."""
     if not callable(value):
@@ -76,8 +95,9 @@ def identify(value: object) -> str:
 class AutoTuner:
     """`AutoTuner.from_kernel(kernel, configs).set_compile_args(...).set_profile_args(...).run()`.
 
-    `kernel` takes a configuration's entries as keywords, and returns a `@T.prim_func`. The entry "pass_configs" is
-    not passed to it, but added to the compiler's settings.
+    `kernel` takes a configuration's entries as keywords, and returns a `@T.prim_func` or a compiled kernel, whose
+    settings hold unless `set_compile_args` gives others. The entry "pass_configs" is not passed to it, but added to
+    the compiler's settings.
     """
 
     def __init__(self, fn: Callable[..., Any], configs: Iterable[Config] | Callable[[], Iterable[Config]]) -> None:
@@ -86,7 +106,7 @@ class AutoTuner:
         self._compile_settings: dict[str, Any] = {}
         self._settings = ProfileSettings()
         self._inputs = get_autotune_inputs()
-        self._subject: object = fn  # What the disk cache knows the kernel by, besides its first program.
+        self._subject: object = fn  # What the disk cache knows the kernel by, besides its programs.
         self._inputs_for: Callable[[JITKernel], list[Any] | None] = lambda kernel: None
 
     @classmethod
@@ -134,43 +154,40 @@ class AutoTuner:
         if os.environ.get("TILELANG_AUTO_TUNING_DISABLE_CACHE", "0") not in ("", "0"):
             stored = search.run()
         else:
-            stored = _core.cached_bytes("autotune", self._cache_key().encode(), lambda: search.run().encode()).decode()
+            key = self._cache_key(search.candidates).encode()
+            stored = _core.cached_bytes("autotune", key, lambda: search.run().encode()).decode()
         index, latency, ref_latency, reasons = json.loads(stored)
         config = self.configs[index]
-        kernel = search.best_kernel or self._compile(self._trace(config), config)
+        # The key says which configurations could be traced, and a winner is one of them.
+        kernel = search.best_kernel or cast(_Candidate, search.candidates[index]).compile()
         failures = [(self.configs[position], reason) for position, reason in reasons]
         kernel.update_tuner_result(latency, config, ref_latency)
         return AutotuneResult(kernel, config, latency, ref_latency, failures)
 
-    def _trace(self, config: Config) -> PrimFunc:
-        traced: PrimFunc | JITKernel = self.fn(**{k: value for k, value in config.items() if k != "pass_configs"})
-        if isinstance(traced, JITKernel):
-            inherited = {"out_idx": traced.out_idx, "pass_configs": traced.pass_configs}
-            self._compile_settings = inherited | {k: v for k, v in self._compile_settings.items() if v is not None}
-            return traced.prim_func
-        return traced
+    def _trace(self, config: Config) -> _Candidate | Exception:
+        """Tracing runs the program's Python, so it stays on this thread."""
+        try:
+            func = self.fn(**{name: value for name, value in config.items() if name != "pass_configs"})
+            func, inherited = (func.prim_func, func._requested) if isinstance(func, JITKernel) else (func, {})
+            given = {name: value for name, value in self._compile_settings.items() if value is not None}
+            pass_configs = _options.merge_configs(*(each.get("pass_configs") for each in (inherited, given, config)))
+            return _Candidate(func, inherited | given | {"pass_configs": pass_configs})
+        except Exception as error:
+            return error
 
-    def _compile(self, func: PrimFunc, config: Config) -> JITKernel:
-        pass_configs = _options.merge_configs(self._compile_settings.get("pass_configs"), config.get("pass_configs"))
-        kernel = JITKernel(func, **{**self._compile_settings, "pass_configs": pass_configs})
-        kernel._prepare()
-        return kernel
-
-    def _cache_key(self) -> str:
-        """A stored result is only a choice among the caller's configurations, and its kernel is always rebuilt."""
-        program = ""
-        for config in self.configs:
+    def _cache_key(self, candidates: list[_Candidate | Exception]) -> str:
+        """A stored result is only a choice among programs, so it holds while every one of them stays the same."""
+        programs = []
+        for candidate in candidates:
             try:
-                program = str(self._trace(config))
-                break
-            except Exception:  # The search reports it.
-                continue
+                programs.append(candidate.digest() if isinstance(candidate, _Candidate) else "failed")
+            except Exception:  # It cannot be compiled either, which the search reports.
+                programs.append("failed")
         gpus = tuple(gpu.name for gpu in _core.devices())
         machine = (platform.machine(), _core.describe_cpu().threads, gpus, _core.is_checking())
-        target = _core.resolve_target(_options.target_text(self._compile_settings.get("target")))
-        parts = (self._subject, self.configs, self._compile_settings, *vars(self._settings).values())
-        context = (tilewright.__version__, machine, target, fingerprint(self._inputs))
-        return "\n".join([program, *map(identify, (*parts, *context))])
+        parts = (self._subject, self.configs, *vars(self._settings).values())
+        context = (tilewright.__version__, machine, fingerprint(self._inputs))
+        return "\n".join([*programs, *map(identify, (*parts, *context))])
 
 
 class _Search:
@@ -182,6 +199,10 @@ class _Search:
         self._console = Console(stderr=True, highlight=False, markup=False, soft_wrap=True)
         self._errors: dict[int, Exception] = {}
         self._kept_inputs: tuple[object, list[Any]] | None = None
+
+    @functools.cached_property
+    def candidates(self) -> list[_Candidate | Exception]:
+        return [self._tuner._trace(config) for config in self._tuner.configs]
 
     def run(self) -> str:
         """The outcome, as it is stored."""
@@ -222,14 +243,13 @@ class _Search:
         self._console.print(f"tilewright: skipping {self._tuner.configs[index]}: {reason}")
 
     def _compile_all(self) -> dict[int, JITKernel]:
-        """Tracing runs the program's Python, so it stays on this thread. The rest needs no GIL."""
         futures, kernels = {}, {}
         with compiler_pool() as pool:
-            for index, config in enumerate(self._tuner.configs):
-                try:
-                    futures[index] = pool.submit(self._tuner._compile, self._tuner._trace(config), config)
-                except Exception as error:
-                    self._fail(index, error)
+            for index, candidate in enumerate(self.candidates):
+                if isinstance(candidate, Exception):
+                    self._fail(index, candidate)
+                else:
+                    futures[index] = pool.submit(candidate.compile)
             for index, future in self._progress(list(futures.items()), "compiling"):
                 try:
                     kernels[index] = future.result()
