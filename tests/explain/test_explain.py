@@ -106,6 +106,12 @@ def test_command_explains_what_a_script_compiles(tmp_path):
     assert "for sm_90a" in command(Path(matmul.__file__).with_name("softmax.py")).stdout
 
 
+def test_words_after_two_dashes_go_to_the_script(tmp_path):
+    script = tmp_path / "words.py"
+    script.write_text("import sys; print(sys.argv[1:])")
+    assert command(script, "--target", "sm_80", "--", "--target", "1", "--").stdout == "['--target', '1', '--']\n"
+
+
 def test_command_says_what_is_missing(tmp_path):
     script = tmp_path / "nothing.py"
     assert command(script).stderr == f"error: there is no script {script}\n"

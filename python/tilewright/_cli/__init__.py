@@ -66,7 +66,10 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _split_program(words: Sequence[str]) -> tuple[list[str], list[str]]:
-    """Our own words, and those for Python, which start at the script, -m or -c and are never read by us."""
+    """Our own words, and those for Python, which are never read by us. `run` passes on the script, -m or -c too."""
+    if words and words[0] in ("explain", "export") and "--" in words:
+        end = words.index("--")
+        return list(words[:end]), list(words[end + 1 :])
     if not words or words[0] != "run":
         return list(words), []
     end = 1
@@ -133,6 +136,7 @@ def main(words: Sequence[str] | None = None) -> int:
         if options.command in ("explain", "export"):
             from tilewright._cli import scripts
 
+            options.arguments += program
             return scripts.explain(options) if options.command == "explain" else scripts.export(options)
         if options.command == "audit":
             from tilewright._cli import audit
