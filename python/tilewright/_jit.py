@@ -12,13 +12,14 @@ import inspect
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import MethodType
-from typing import Any, overload
+from typing import Any, NoReturn, overload
 
 from tilewright import _core, _dynamo, _kernel, _options, _shortcuts
 from tilewright._eager import EagerFunction, Template, recognize
 from tilewright._kernel import JITKernel
 from tilewright.language import PrimFunc, dtype
-from tilewright.language._tracer import Staged
+from tilewright.language._decorators import redecorated
+from tilewright.language._tracer import Macro, Staged
 
 # Two of these are equal only if they mean the same, unlike 1, 1.0 and True, or 0.0 and -0.0.
 _PLAIN_KEYS = frozenset({int, str, dtype, type(None)})
@@ -73,6 +74,14 @@ def _make_binder(name: str, signature: inspect.Signature, run_time: Iterable[str
     return binder  # type: ignore[no-any-return]
 
 
+class _Reached(BaseException):
+    """Carries the arguments that a function's decorators pass on. It is no Exception, so that they let it by."""
+
+
+def _stop(*arguments: Any, **keywords: Any) -> NoReturn:
+    raise _Reached(arguments, keywords)
+
+
 class JITImpl(_core.Dispatcher):
     """A function under `@jit`. The keywords of `jit` are its attributes."""
 
@@ -103,12 +112,13 @@ class JITImpl(_core.Dispatcher):
         self.compile_flags = compile_flags
         self.workspace_idx = workspace_idx
         self.platform = platform
-        self._staged = Staged(func) if inspect.isfunction(inspect.unwrap(func)) else None
+        original = inspect.unwrap(func)
+        self._staged = Staged(original) if inspect.isfunction(original) else None
         self._kernel_cache: dict[Hashable, JITKernel] = {}
         self._templates: dict[Hashable, Template] = {}
         self._shortcuts: list[_shortcuts.Shortcut] = []
         # The style is not settled before the first call, but only a factory has a reason to name `prim_func`.
-        if self._staged and "prim_func" in inspect.unwrap(func).__code__.co_names:
+        if self._staged and "prim_func" in original.__code__.co_names:
             _dynamo.trace_factory(self)
         else:
             _dynamo.keep_whole(self)
@@ -123,6 +133,22 @@ class JITImpl(_core.Dispatcher):
                 "   = hint: make its outputs with T.empty and return them"
             )
         return function
+
+    @functools.cached_property
+    def _decorated(self) -> Callable[..., Any] | None:
+        """An eager function with decorators of its own. They run at each call, and see the caller's tensors."""
+        func = self.func._staged._decorated if isinstance(self.func, Macro) else self.func
+        return func if self._eager and hasattr(func, "__wrapped__") else None
+
+    def _past_decorators(self, arguments: Any, keywords: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+        """The arguments that would reach the body."""
+        if self._decorated is None:
+            return arguments, keywords
+        try:
+            redecorated(self._decorated, _stop)(*arguments, **keywords)
+        except _Reached as reached:
+            return reached.args[0], reached.args[1]
+        raise _core.CompileError(f"error: the decorators of `{self.func.__name__}` returned without calling it")
 
     @functools.cached_property
     def _bind(self) -> Callable[..., tuple[Hashable, tuple[Any, ...]]]:
@@ -140,6 +166,10 @@ class JITImpl(_core.Dispatcher):
         return "eager" if self._eager else "lazy"
 
     def _call(self, /, *arguments: Any, **keywords: Any) -> Any:
+        run = self._run if self._decorated is None else redecorated(self._decorated, self._run)
+        return run(*arguments, **keywords)
+
+    def _run(self, /, *arguments: Any, **keywords: Any) -> Any:
         key, values = self._bind(*arguments, **keywords)
         eager = self._eager
         if eager is None:
@@ -154,7 +184,7 @@ class JITImpl(_core.Dispatcher):
         kernel = self._kernel_cache.get((key, constants))
         if kernel is None:
             kernel = self._kernel_cache[key, constants] = self._compile(template.trace(constants))
-            if template.plain_extents is not None:
+            if template.plain_extents is not None and self._decorated is None:
                 names = eager.run_time_names
                 origins = [(names[position], axis) for position, axis in template.plain_extents]
                 self._add_shortcut(arguments, keywords, kernel, dict(zip(names, values, strict=True)), origins)
@@ -176,6 +206,10 @@ class JITImpl(_core.Dispatcher):
 
     def get_tir(self, /, *arguments: Any, **keywords: Any) -> PrimFunc:
         """The traced program. An eager function's tensors may be left out, if keywords give its `T.const` values."""
+        arguments, keywords = self._past_decorators(arguments, keywords)
+        return self._trace(*arguments, **keywords)
+
+    def _trace(self, /, *arguments: Any, **keywords: Any) -> PrimFunc:
         if self._eager:
             template, values = self._eager.template(arguments, keywords)
             return template.trace(template.read_constants(values))

@@ -106,3 +106,66 @@ def test_methods_and_other_decorators():
     x = np.zeros(4, np.int32)
     Filler().run(x)
     assert x.tolist() == [7] * 4
+
+
+def doubling(function):
+    @functools.wraps(function)
+    def wrapper(x, amount=5, **keywords):
+        return function(x, 2 * amount, **keywords)
+
+    return wrapper
+
+
+def test_decorators_run_around_a_traced_function():
+    @T.macro
+    @doubling
+    def add(x, amount):
+        x[0] += amount
+
+    @tilewright.jit
+    @doubling
+    @doubling
+    def run(x: T.Tensor((1,), T.int32), amount=1, threads=1):
+        with T.Kernel(1, threads=threads):
+            if T.get_thread_binding() == 0:
+                add(x, amount)
+
+    tuned = tilewright.autotune(configs=[{"threads": 32}], warmup=1, rep=1)(run)
+    calls = [run, run, lambda x: run(x, 3), run.compile(None, 3), tuned, lambda x: tuned(x, threads=64)]
+    for call, expected in zip(calls, [40, 40, 24, 24, 40, 40], strict=True):
+        x = np.zeros(1, np.int32)
+        call(x)
+        assert x[0] == expected
+
+
+def test_a_decorator_that_cannot_run_is_refused():
+    @tilewright.jit
+    @functools.cache
+    def clear(x: T.Tensor((1,), T.int32)):
+        with T.Kernel(1):
+            T.clear(x)
+
+    with pytest.raises(tilewright.CompileError, match=r"(?s)wraps `clear` in a `_lru_cache_wrapper`.*@tilewright.jit"):
+        clear(np.zeros(1, np.int32))
+
+
+def test_private_names_in_a_class():
+    class _Filler:
+        __value = 7
+
+        def program(self, __offset):
+            @T.prim_func
+            def fill(__x: T.Tensor((1,), T.int32)):
+                @T.macro
+                def __store(__amount):
+                    __x[0] = self.__value + __amount
+
+                with T.Kernel(1, threads=1):
+                    __twice = 2 * __offset
+                    __store(__twice)
+
+            return fill
+
+    x = np.zeros(1, np.int32)
+    tilewright.compile(_Filler().program(1))(x)
+    assert x[0] == 9

@@ -13,6 +13,7 @@ from tilewright._jit import JITImpl
 from tilewright._kernel import JITKernel
 from tilewright.autotuner._inputs import fingerprint
 from tilewright.autotuner._tuner import AutoTuner, Config, ProfileSettings, identify
+from tilewright.language._decorators import redecorated
 
 _Configs = Iterable[Config] | Callable[..., Iterable[Config]]
 _RUN_SETTINGS = ("early_stop", "early_stop_factor")
@@ -33,10 +34,14 @@ class _TunedFunction:
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if keywords.pop("__return_kernel", False):  # TileLang's other spelling of `compile`.
             return self.compile(*arguments, **keywords)
+        decorated = self.jit_impl._decorated
+        return (self._run if decorated is None else redecorated(decorated, self._run))(*arguments, **keywords)
+
+    def _run(self, /, *arguments: Any, **keywords: Any) -> Any:
         named = self._named(arguments, keywords)
         kernel = self._best_kernel(arguments, keywords, named)
         if kernel is None:
-            return self.jit_impl(*arguments, **keywords)
+            return (self.jit_impl if self.jit_impl._decorated is None else self.jit_impl._run)(*arguments, **keywords)
         if self.jit_impl.mode == "lazy":
             return kernel
         return kernel(*self._run_time_arguments(kernel, named))
@@ -49,7 +54,8 @@ class _TunedFunction:
 
     def compile(self, *arguments: Any, **keywords: Any) -> JITKernel:
         """The best kernel for these arguments, without running it."""
-        kernel = self._best_kernel(arguments, keywords, self._named(arguments, keywords))
+        passed = self.jit_impl._past_decorators(arguments, keywords)
+        kernel = self._best_kernel(*passed, self._named(*passed))
         return self.jit_impl.compile(*arguments, **keywords) if kernel is None else kernel
 
     def get_kernel_source(self, *arguments: Any, **keywords: Any) -> str:
@@ -104,7 +110,7 @@ class _TunedFunction:
             given = jitted.signature.bind_partial(*arguments)
             by_keyword = {name: value for name, value in config.items() if name not in given.arguments}
             given.arguments.update({name: config[name] for name in config.keys() - by_keyword})
-            return jitted.get_tir(*given.args, **keywords | by_keyword)
+            return jitted._trace(*given.args, **keywords | by_keyword)
 
         tuner = AutoTuner(trace, configs)
         tuner.set_compile_args(**jitted._settings())

@@ -18,6 +18,8 @@ from tilewright import _core
 DottedName = tuple[str, ...]
 TextRange = tuple[int, int, int]  # A line, and the columns where the text starts and ends.
 
+_NAME_FIELDS = ("id", "attr", "arg", "name")  # Where the nodes of a syntax tree hold names.
+
 
 def text_range(node: ast.expr | ast.stmt | ast.arg) -> TextRange:
     """A node that goes on for several lines is marked to the end of its first."""
@@ -47,7 +49,45 @@ class Source:
         except SyntaxError:
             return None
         found = next((node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)), None)
-        return found if found is not None and found.name == name else None
+        if found is None:
+            return None
+        spellings = {found.name}
+        if is_indented and any(map(_is_private, _identifiers(found))):
+            _mangle(found, self._class_around(found.lineno))
+        # A function that is defined inside a traced one was compiled under its mangled name.
+        return found if name in spellings | {found.name} else None
+
+    def _class_around(self, line: int) -> str:
+        """The name of the innermost one, or nothing."""
+        try:
+            classes = [node for node in ast.walk(ast.parse(self.text)) if isinstance(node, ast.ClassDef)]
+        except SyntaxError:
+            return ""
+        return next((node.name for node in reversed(classes) if node.lineno < line <= (node.end_lineno or 0)), "")
+
+
+def _is_private(name: object) -> bool:
+    return isinstance(name, str) and name.startswith("__") and not name.endswith("__")
+
+
+def _identifiers(tree: ast.AST) -> Iterator[object]:
+    return (getattr(node, field, None) for node in ast.walk(tree) for field in _NAME_FIELDS)
+
+
+def _mangle(node: ast.AST, class_name: str) -> None:
+    """Python does this to `__name` inside a class, but a traced function is compiled apart from its class."""
+    stem = class_name.lstrip("_")
+
+    def mangled(name: str) -> str:
+        return f"_{stem}{name}" if stem and _is_private(name) else name
+
+    if isinstance(node, ast.Global | ast.Nonlocal):
+        node.names = [mangled(name) for name in node.names]
+    elif not isinstance(node, ast.keyword | ast.alias):
+        vars(node).update({field: mangled(name) for field, name in ast.iter_fields(node) if field in _NAME_FIELDS})
+    if not isinstance(node, ast.ClassDef):
+        for child in ast.iter_child_nodes(node):
+            _mangle(child, class_name)
 
 
 @functools.lru_cache(maxsize=64)
@@ -73,7 +113,7 @@ def _defining_frames(code: CodeType) -> Iterator[FrameType]:
         frame = frame.f_back
 
 
-def _is_empty(cell: CellType) -> bool:
+def is_empty(cell: CellType) -> bool:
     return bool(cell == CellType())
 
 
@@ -97,10 +137,10 @@ class Surroundings:
                     self._class_names |= frame.f_locals
         for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             # An empty cell is a name that is assigned later, so it has to stay shared.
-            self.cells[name] = cell if _is_empty(cell) else CellType(cell.cell_contents)
+            self.cells[name] = cell if is_empty(cell) else CellType(cell.cell_contents)
 
     def evaluate(self, expression: str | CodeType) -> Any:
-        values = {name: cell.cell_contents for name, cell in self.cells.items() if not _is_empty(cell)}
+        values = {name: cell.cell_contents for name, cell in self.cells.items() if not is_empty(cell)}
         return eval(expression, self.globals | values | self._class_names)
 
     def look_up(self, name: DottedName) -> Any:
@@ -108,7 +148,7 @@ class Surroundings:
         if not name:
             return None
         cell = self.cells.get(name[0])
-        value = self.globals.get(name[0]) if cell is None or _is_empty(cell) else cell.cell_contents
+        value = self.globals.get(name[0]) if cell is None or is_empty(cell) else cell.cell_contents
         for attribute in name[1:]:
             value = getattr(value, attribute, None) if inspect.ismodule(value) else None
         return value

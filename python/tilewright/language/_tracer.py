@@ -12,6 +12,7 @@ from tilewright import _core
 from tilewright.language import _types
 from tilewright.language._buffers import Buffer, Ref
 from tilewright.language._context import NeedsSizes, Position, Trace, current_trace, fail, tracing
+from tilewright.language._decorators import redecorated
 from tilewright.language._definition import Definition, Outline, outline_of, rewritten
 from tilewright.language._prim_func import PrimFunc, RefusedPrimFunc, SizedPrimFunc, SizeSource
 from tilewright.language._rewriter import FRAME
@@ -27,9 +28,14 @@ _MOST_NESTED_MACROS = 100
 
 
 class Staged:
-    """A function whose body is traced. Making one is cheap: the text is parsed when it is first needed."""
+    """A function whose body is traced. Making one is cheap: the text is parsed when it is first needed.
+
+    Its decorators run around the body each time that is traced.
+    """
 
     def __init__(self, function: Callable[..., Any]) -> None:
+        function = function._staged._decorated if isinstance(function, Macro) else function
+        self._decorated: Callable[..., Any] = function
         original = inspect.unwrap(function)
         if not isinstance(original, FunctionType):
             fail(f"only a function can be traced, and this is of type {type(original).__name__}")
@@ -75,7 +81,8 @@ class Staged:
         closure = tuple(cells[name] for name in code.co_freevars)
         function = FunctionType(code, self.function.__globals__, None, self.function.__defaults__, closure)
         function.__kwdefaults__ = self.function.__kwdefaults__
-        return function(*arguments, **keywords)
+        call = function if self._decorated is self.function else redecorated(self._decorated, function)
+        return call(*arguments, **keywords)
 
     def trace_program(self, trace: Trace, types: Mapping[str, object], values: Mapping[str, Any]) -> PrimFunc:
         """Parameters in `values` are compile-time. The others are typed by `types`, or else by their annotation."""
