@@ -197,7 +197,8 @@ std::unique_ptr<runtime::Executable> CompiledProgram::build(const Choice& choice
       return cuda::make_executable(variants_, choice.architecture != 0 ? std::optional(architecture) : std::nullopt);
     case Engine::ascend_simulator: return sim::npu::load(ascend_, settings);
     case Engine::npu: return ascend::compile_for_device(*ascend_);
-    case Engine::checker: return sim::load(variants_->lowered(architecture, choice.variant), settings);
+    case Engine::checker:
+      return sim::load_checked(program_, variants_->lowered(architecture, choice.variant), settings);
     default: return sim::load(program_, settings);
   }
 }

@@ -41,6 +41,8 @@ std::span<const OpInfo* const> ops::all() {
                                     &async_wait,
                                     &async_arrive,
                                     &bulk_copy,
+                                    &bulk_store_commit,
+                                    &gemm_commit,
                                     &bulk_store_wait,
                                     &gemm_wait,
                                     &fence_async,

@@ -141,6 +141,9 @@ inline constexpr OpInfo async_arrive{.name = "async_arrive", .regions = 1};
 // for the team. A load makes its barrier expect the bytes, and neither arrives nor waits.
 inline constexpr OpInfo bulk_copy{
     .name = "bulk_copy", .scope = Scope::team, .regions = 2, .access = {read, write}, .has_extra_regions = true};
+// These close a group, which their wait counts as one even if it is empty. Each tile's store or product is a group.
+inline constexpr OpInfo bulk_store_commit{.name = "bulk_store_commit"};
+inline constexpr OpInfo gemm_commit{.name = "gemm_commit", .scope = Scope::warp};
 // bulk_store_wait [read...] {pending, source_only}. All but the last `pending` bulk stores that this
 // thread started are complete or, with `source_only`, have read their source.
 inline constexpr OpInfo bulk_store_wait{.name = "bulk_store_wait", .has_extra_regions = true, .extra_access = read};

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <atomic>
+#include <bit>
 #include <cstdio>
 #include <future>
 #include <set>
 
 #include "runtime/host_expression.h"
+#include "sim/check/findings.h"
 #include "sim/decode/decode.h"
 #include "sim/machine/scheduler.h"
 #include "support/integer.h"
@@ -108,6 +110,8 @@ class Simulation final : public runtime::Executable {
       for (size_t axis = 0; axis < kernel.grid.size(); ++axis) added.grid[axis] = {kernel.grid[axis], program};
       for (const Storage& storage : added.code->storages) {
         if (storage.parameter && storage.is_read) parameters_[*storage.parameter].is_read = true;
+        if (storage.parameter && storage.is_written) parameters_[*storage.parameter].is_written = true;
+        has_pointer_ = has_pointer_ || storage.pointer.has_value();
       }
     }
   }
@@ -122,6 +126,20 @@ class Simulation final : public runtime::Executable {
     }
   }
 
+  // The memory that a call may change. There is no answer if it goes through pointers, or a grid is past the limit.
+  std::optional<std::vector<std::span<std::byte>>> changed_by(const runtime::Call& call, int64_t most_blocks) const {
+    for (const Kernel& kernel : kernels_) {
+      Launch launch{.code = kernel.code.get(), .settings = &settings_, .slots = call.slots};
+      if (has_pointer_ || (set_extents(launch, kernel) && launch.blocks() > most_blocks)) return std::nullopt;
+    }
+    std::vector<std::span<std::byte>> memory;
+    for (size_t index = 0; index < parameters_.size(); ++index) {
+      const Tensor tensor = parameters_[index].is_written ? bind(index, call) : Tensor{};
+      memory.emplace_back(std::bit_cast<std::byte*>(tensor.address + tensor.begin), tensor.end - tensor.begin);
+    }
+    return memory;
+  }
+
  private:
   struct Parameter {
     ir::Role role = ir::Role::argument;
@@ -129,6 +147,7 @@ class Simulation final : public runtime::Executable {
     std::vector<HostExpression> shape;
     std::vector<HostExpression> strides;
     bool is_read = false;
+    bool is_written = false;
   };
   struct Kernel {
     std::unique_ptr<const Code> code;
@@ -216,12 +235,58 @@ class Simulation final : public runtime::Executable {
   Settings settings_;
   std::vector<Parameter> parameters_;
   std::deque<Kernel> kernels_;
+  bool has_pointer_ = false;
+};
+
+class CheckedSimulation final : public runtime::Executable {
+ public:
+  CheckedSimulation(const ir::Program& source, const ir::Program& lowered, const Settings& settings)
+      : lowered_(lowered, settings),
+        source_(source, {.processors = settings.processors, .print = [](std::string_view) {}, .poll = settings.poll}),
+        most_blocks_(settings.checked_blocks) {}
+
+  void launch(const runtime::Call& call) override {
+    const std::optional<BadIndex> in_source = find_bad_index(call);
+    try {
+      lowered_.launch(call);
+    } catch (const BadIndex&) {
+      if (!in_source) throw;  // The other names the user's own element.
+    }
+    if (in_source) throw BadIndex(*in_source);
+  }
+
+ private:
+  std::optional<BadIndex> find_bad_index(const runtime::Call& call) {
+    const auto memory = source_.changed_by(call, most_blocks_);
+    if (!memory) return std::nullopt;
+    std::vector<std::vector<std::byte>> before;
+    for (const std::span<std::byte> bytes : *memory) before.emplace_back(bytes.begin(), bytes.end());
+    std::optional<BadIndex> found;
+    try {
+      source_.launch(call);
+    } catch (const BadIndex& finding) {
+      found = finding;
+    } catch (const ir::CheckError&) {   // Any other fault is for the lowered program to show.
+    } catch (const ir::DeviceError&) {  // Likewise.
+    }
+    for (size_t index = 0; index < before.size(); ++index) std::ranges::copy(before[index], (*memory)[index].begin());
+    return found;
+  }
+
+  Simulation lowered_;
+  Simulation source_;
+  int64_t most_blocks_;
 };
 
 }  // namespace
 
 std::unique_ptr<runtime::Executable> load(const ir::Program& program, Settings settings) {
   return std::make_unique<Simulation>(program, std::move(settings));
+}
+
+std::unique_ptr<runtime::Executable> load_checked(const ir::Program& source, const ir::Program& lowered,
+                                                  const Settings& settings) {
+  return std::make_unique<CheckedSimulation>(source, lowered, settings);
 }
 
 }  // namespace tilewright::sim

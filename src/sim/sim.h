@@ -37,4 +37,9 @@ struct Settings {
 // A launch throws a CheckError for a finding and a DeviceError for a failed assertion.
 std::unique_ptr<runtime::Executable> load(const ir::Program& program, Settings settings = {});
 
+// Runs `lowered`. Its indices are flat, so one that leaves an axis may stay in the tile. If every block is to be
+// checked, `source` therefore runs first, with nothing tested but its indices, and with its writes undone.
+std::unique_ptr<runtime::Executable> load_checked(const ir::Program& source, const ir::Program& lowered,
+                                                  const Settings& settings);
+
 }  // namespace tilewright::sim

@@ -1,6 +1,7 @@
 """Accesses outside a buffer, and values that nothing wrote."""
 
 import numpy as np
+import pytest
 from checker_support import expect_finding
 
 import tilewright
@@ -31,6 +32,33 @@ def test_an_index_past_a_shared_buffer():
         out of range: thread 63 touches `tile[64]`
         > y[me] = tile[me + 1 if faulty else (me + 1) % 64]
         note: `tile` is stored with shape [64]
+        hint: test the index first: only global accesses are guarded for you
+        """,
+    )
+
+
+@pytest.mark.parametrize("allocate", [T.alloc_shared, T.alloc_fragment])
+def test_an_index_past_one_axis_of_a_tile(allocate):
+    @tilewright.jit(out_idx=-1)
+    def shift(faulty):
+        @T.prim_func
+        def kernel(x: T.Tensor((8, 8), "int32"), y: T.Tensor((8,), "int32")):
+            with T.Kernel(1, threads=64):
+                tile = allocate((8, 8), "int32")
+                T.copy(x, tile)
+                for j in T.Parallel(8):
+                    y[j] = tile[2, j + int(faulty)]
+
+        return kernel
+
+    expect_finding(
+        shift,
+        [VALUES.reshape(8, 8)],
+        VALUES[16:24],
+        """
+        out of range: thread 7 touches `tile[2, 8]`
+        > y[j] = tile[2, j + int(faulty)]
+        note: `tile` is stored with shape [8, 8]
         hint: test the index first: only global accesses are guarded for you
         """,
     )

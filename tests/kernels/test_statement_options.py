@@ -46,6 +46,36 @@ def test_the_first_thread_of_a_team_arrives_for_its_load(run):
     np.testing.assert_array_equal(run(tilewright.compile(main, out_idx=-1), VALUES), VALUES)
 
 
+def test_a_wait_counts_an_empty_group_of_stores(run):
+    @T.prim_func
+    def main(x: T.Tensor((4, 8, 64), "float32"), y: T.Tensor((4, 8, 64), "float32")):
+        with T.Kernel(1):
+            tile = T.alloc_shared((8, 64), "float32")
+            for step in T.serial(4):
+                T.copy(x[step, :, :], tile)
+                T.tma_copy(tile, y[step, :, :])
+                T.tma_store_arrive()
+                T.tma_store_wait(1)
+
+    x = np.arange(4 * 8 * 64, dtype=np.float32).reshape(4, 8, 64)
+    np.testing.assert_array_equal(run(tilewright.compile(main, out_idx=-1), x), x)
+
+
+def test_a_wait_counts_an_empty_group_of_products(run):
+    @T.prim_func
+    def main(x: T.Tensor((64, 64), "float16"), y: T.Tensor((64, 64), "float32")):
+        with T.Kernel(1):
+            tile, total = T.alloc_shared((64, 64), "float16"), T.alloc_fragment((64, 64), "float32")
+            T.copy(x, tile)
+            T.wgmma_gemm(tile, tile, total, clear_accum=True)
+            T.warpgroup_commit_batch()
+            T.wait_wgmma(1)
+            T.copy(total, y)
+
+    x = (np.arange(64 * 64).reshape(64, 64) % 3).astype(np.float16)
+    np.testing.assert_array_equal(run(tilewright.compile(main, out_idx=-1), x), x @ x)
+
+
 @pytest.mark.parametrize(
     ("statement", "message"),
     [

@@ -68,8 +68,8 @@ warpgroup_wait = wait_wgmma
 cluster_wait = cluster_sync
 cluster_arrive = cluster_arrive_relaxed = _annotations.unneeded_hint
 
-# Each asynchronous store and product is committed as it starts, and registers and caches are the compiler's to manage.
-tma_store_arrive = warpgroup_arrive = warpgroup_commit_batch = warpgroup_fence_operand = _annotations.unneeded_hint
+# Registers and caches are the compiler's to manage.
+warpgroup_arrive = warpgroup_fence_operand = _annotations.unneeded_hint
 annotate_producer_reg_dealloc = annotate_consumer_reg_alloc = _annotations.unneeded_hint
 no_set_max_nreg = disable_warp_group_reg_alloc = _annotations.unneeded_hint
 annotate_l2_hit_ratio = annotate_ws_pipeline_depth = func_attr = _annotations.unneeded_hint

@@ -14,7 +14,8 @@ __all__ = [
     "cluster_sync", "cp_async_barrier_noinc", "dec_max_nreg", "fence_proxy_async", "inc_max_nreg", "mbarrier_arrive",
     "mbarrier_arrive_expect_tx", "mbarrier_expect_tx", "mbarrier_wait_parity", "named_barrier_arrive", "pdl_sync",
     "pdl_trigger", "ptx_commit_group", "ptx_cp_async", "ptx_wait_group", "set_max_nreg", "sync_grid", "sync_threads",
-    "sync_warp", "syncthreads_and", "syncthreads_count", "syncthreads_or", "tma_store_wait", "wait_wgmma",
+    "sync_warp", "syncthreads_and", "syncthreads_count", "syncthreads_or", "tma_store_arrive",
+    "tma_store_wait", "wait_wgmma", "warpgroup_commit_batch",
 ]  # fmt: skip
 
 
@@ -114,9 +115,19 @@ def cp_async_barrier_noinc(barrier: Tile) -> None:
     program().async_arrive(region(barrier))
 
 
+def tma_store_arrive() -> None:
+    """Close one more group for `tma_store_wait` to count. Each store closes its own, so this one is empty."""
+    _statement("bulk_store_commit")
+
+
 def tma_store_wait(count: Value = 0, read: bool = True) -> None:
     """Wait until all but `count` bulk stores have read their source or, without `read`, are complete."""
     _statement("bulk_store_wait", pending=count, source_only=bool(read))
+
+
+def warpgroup_commit_batch() -> None:
+    """Close one more group for `wait_wgmma` to count. Each product closes its own, so this one is empty."""
+    _statement("gemm_commit")
 
 
 def wait_wgmma(id: Value) -> None:

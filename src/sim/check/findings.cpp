@@ -114,12 +114,12 @@ void report_bad_index(Warp& warp, int lane, const Place& place, int64_t elements
     shape.push_back(warp[axis.extent].integer(lane));
   }
   const std::string& name = place.buffer->name;
-  throw CheckError(place.span, "out of range: {} touches {}`{}[{}]`", name_threads(warp, lane_bit(lane)),
-                   elements > 1 ? format("{} elements from ", elements) : "", name, join(indices))
-      .note("`{}` is stored with shape [{}]", name, join(shape))
-      .hint("{}", place.storage->memory == Memory::global
-                      ? "test the index first, or leave the bounds guards of global memory on"
-                      : "test the index first: only global accesses are guarded for you");
+  throw BadIndex(CheckError(place.span, "out of range: {} touches {}`{}[{}]`", name_threads(warp, lane_bit(lane)),
+                            elements > 1 ? format("{} elements from ", elements) : "", name, join(indices))
+                     .note("`{}` is stored with shape [{}]", name, join(shape))
+                     .hint("{}", place.storage->memory == Memory::global
+                                     ? "test the index first, or leave the bounds guards of global memory on"
+                                     : "test the index first: only global accesses are guarded for you"));
 }
 
 void report_outside(Warp& warp, int lane, const Place& place, int64_t offset, int64_t bytes) {

@@ -8,6 +8,11 @@ namespace tilewright::sim {
 // Thrown to the scheduler after a finding has been put in `Grid::held_finding`.
 struct WarpStopped {};
 
+// An index past its axis.
+struct BadIndex : ir::CheckError {
+  explicit BadIndex(ir::CheckError finding) : ir::CheckError(std::move(finding)) {}
+};
+
 enum class Use : uint8_t { address, branch, operand };
 
 [[noreturn]] void report_undefined_use(Warp& warp, const Register& value, Lanes lanes, const ir::Span& span, Use use,

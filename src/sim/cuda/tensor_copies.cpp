@@ -181,7 +181,7 @@ ModelTable tensor_copy_models() {
   static constexpr auto table = std::to_array<ModelEntry>({
       {&cuda::ops::tma_load, load_box},
       {&cuda::ops::tma_store, store_box},
-      {&cuda::ops::tma_store_commit, commit_stores},
+      {&ir::ops::bulk_store_commit, commit_stores},
   });
   return table;
 }

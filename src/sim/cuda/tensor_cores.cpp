@@ -333,7 +333,7 @@ void wgmma_fence(Warp& warp, const Statement& statement) {
 }
 
 void wgmma_commit(Warp& warp, const Statement& statement) {
-  if (converge_all(warp, statement)) close_group(warp, Channel::product);
+  if (warp.block->code->is_lowered && converge_all(warp, statement)) close_group(warp, Channel::product);
 }
 
 }  // namespace
@@ -345,7 +345,7 @@ ModelTable tensor_core_models() {
       {&cuda::ops::mma, mma},
       {&cuda::ops::wgmma, wgmma},
       {&cuda::ops::wgmma_fence, wgmma_fence},
-      {&cuda::ops::wgmma_commit, wgmma_commit},
+      {&ir::ops::gemm_commit, wgmma_commit},
   });
   return table;
 }

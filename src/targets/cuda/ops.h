@@ -39,8 +39,6 @@ inline constexpr OpInfo wgmma{.name = "cuda.wgmma",
 // wgmma.fence [registers...]. The registers' earlier writes stay above it.
 inline constexpr OpInfo wgmma_fence{
     .name = "cuda.wgmma_fence", .scope = Scope::warp, .has_extra_regions = true, .extra_access = read};
-// Closes a group of wgmmas, which `gemm_wait` counts as one product.
-inline constexpr OpInfo wgmma_commit{.name = "cuda.wgmma_commit", .scope = Scope::warp};
 
 // A TMA copy of a box whose corner is the tensor point. The tensor map follows from the tensor's
 // shape and strides and from {box, swizzle}: `box` has one extent per axis, outermost first, and
@@ -51,16 +49,12 @@ inline constexpr OpInfo tma_load{
 // tma_store [shared point, tensor point] {combiner?}. With a combiner it reduces into the tensor.
 inline constexpr OpInfo tma_store{
     .name = "cuda.tma_store", .regions = 2, .access = {read, write}, .is_async_proxy = true};
-// Closes a group of TMA stores, which `bulk_store_wait` counts as one.
-inline constexpr OpInfo tma_store_commit{.name = "cuda.tma_store_commit"};
 
 // mbarrier.init [point] (count), and the fence that follows the last of them.
 inline constexpr OpInfo mbarrier_init{.name = "cuda.mbarrier_init", .operands = 1, .regions = 1};
 inline constexpr OpInfo mbarrier_init_fence{.name = "cuda.mbarrier_init_fence"};
 
-inline constexpr std::array all{&load_matrix,   &store_matrix,       &mma,
-                                &wgmma,         &wgmma_fence,        &wgmma_commit,
-                                &tma_load,      &tma_store,          &tma_store_commit,
+inline constexpr std::array all{&load_matrix,   &store_matrix,       &mma, &wgmma, &wgmma_fence, &tma_load, &tma_store,
                                 &mbarrier_init, &mbarrier_init_fence};
 
 }  // namespace tilewright::cuda::ops

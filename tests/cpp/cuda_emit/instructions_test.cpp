@@ -40,7 +40,7 @@ kernel gemm(column in 0..16, row in 0..32; thread in 0..384) {shared_bytes=23040
       cuda.wgmma_fence
       for k in 0..4 {kind="unrolled"}:
         cuda.wgmma [left[step % 4 * 8192 + thread // 128 * 4096 + k * 16], right[step % 4 * 16384 + k * 16], total[0]] (step > 0 or k > 0) {a_stride=1024, a_swizzle=128, b_stride=1024, b_swizzle=128, n=256}
-      cuda.wgmma_commit
+      gemm_commit
       gemm_wait {pending=1}
       if step > 0 and thread % 32 == 0:
         barrier_arrive [empty[(step + 3) % 4]] (0)
@@ -57,7 +57,7 @@ kernel gemm(column in 0..16, row in 0..32; thread in 0..384) {shared_bytes=23040
       sync_warp (4294967295_uint32)
       if thread % 32 == 0:
         cuda.tma_store [staging[piece], c[row * 128 + thread // 32 * 16, column * 256 + panel * 64]] {box=[16, 64], swizzle=128}
-        cuda.tma_store_commit
+        bulk_store_commit
     bulk_store_wait {pending=0, source_only=1}
 )";
 
@@ -122,7 +122,7 @@ TEST_F(Compiled, WarpGroupProductsOfEveryType) {
   for k in 0..2 {kind="unrolled"}:
     cuda.wgmma [tile[k * 32], tile[4096], c[0]] (k > 0) {a_stride=512, a_swizzle=64, b_leading=128, b_stride=256, b_swizzle=16, n=16}
   cuda.wgmma [a[0], tile[0], c[0]] (true) {b_stride=256, b_swizzle=32, n=16}
-  cuda.wgmma_commit
+  gemm_commit
   gemm_wait [a, c, tile] {pending=0})"),
                  90);
   }
@@ -169,7 +169,7 @@ kernel clustered(block in 0..2; thread in 0..32) cluster [2, 1, 1]:
   if thread < 2: barrier_arrive [ready[0]] (0, thread)
   barrier_arrive [ready[0]] (16, 1)
   cuda.tma_store [tile[0], a[block, 0, 0]] {box=[1, 32, 32], combiner="sum", swizzle=128}
-  cuda.tma_store_commit
+  bulk_store_commit
   bulk_store_wait {pending=0})"),
                90);
 }

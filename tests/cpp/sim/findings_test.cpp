@@ -48,7 +48,7 @@ kernel product(tx in 0..128) {shared_bytes=2048}:
   for i in 0..4: sums[i] = 0.0
   cuda.wgmma_fence [sums]
   if tx < 128: cuda.wgmma [tile[0], tile[0], sums[0]] (true) {n=8, a_leading=1024, a_stride=128, b_leading=128}
-  cuda.wgmma_commit
+  gemm_commit
   gemm_wait [sums] {pending=0}
   out[tx] = sums[0]
 )");
@@ -171,7 +171,7 @@ kernel store(tx in 0..32) {shared_bytes=128}:
   sync_threads (0, 32)
   if tx == 0:
     cuda.tma_store [tile[0], data[0, 0]] {box=[8, 4]}
-    cuda.tma_store_commit
+    bulk_store_commit
     bulk_store_wait {pending=0}
 )");
   EXPECT_EQ(kernel.with("fence_async", "pass"),

@@ -67,7 +67,7 @@ kernel product(tx in 0..128) {{shared_bytes=20480}}:
   barrier_wait [full[0]] (0)
   cuda.wgmma_fence [sums]
   for k in 0..4: cuda.wgmma [a_tile[{}], b_tile[{}], sums[0]] (k > 0) {{n=64, {}, {}}}
-  cuda.wgmma_commit
+  gemm_commit
   gemm_wait [sums] {{pending=0}}
   for i in 0..32: out[tx // 32 * 16 + tx % 32 // 4 + i // 2 % 2 * 8, i // 4 * 8 + tx % 4 * 2 + i % 2] = sums[i]
 )",
@@ -132,7 +132,7 @@ kernel add(bx in 0..2; tx in 0..32) {shared_bytes=128}:
   sync_threads (0, 32)
   if tx == 0:
     cuda.tma_store [tile[0], out[0, 4]] {box=[4, 8], swizzle=16, combiner="sum"}
-    cuda.tma_store_commit
+    bulk_store_commit
     bulk_store_wait {pending=0, source_only=1}
 )";
 

@@ -124,7 +124,7 @@ struct MutantFinder {
     for (const Op& op : block) {
       const Context context{is_in_main_loop, is_after_product};
       if (synchronizes(op)) mutants.push_back({position, "delete", excuse_for_synchronization(op, context)});
-      if (op.is(cuda::ops::tma_store_commit)) last_commits.push_back(mutants.size() - 1);
+      if (op.is(ir::ops::bulk_store_commit)) last_commits.push_back(mutants.size() - 1);
       if (op.is(ir::ops::bulk_store_wait) && op.attributes.integer("pending") > 0) last_commits.clear();
       if (op.attributes.has("pending"))
         mutants.push_back({position, "pending", excuse_for_synchronization(op, context)});

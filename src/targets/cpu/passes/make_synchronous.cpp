@@ -16,7 +16,7 @@ constexpr std::array without_effect{
     &ir::ops::barrier_init, &ir::ops::barrier_arrive,     &ir::ops::barrier_expect,  &ir::ops::async_commit,
     &ir::ops::async_wait,   &ir::ops::async_arrive,       &ir::ops::bulk_store_wait, &ir::ops::gemm_wait,
     &ir::ops::fence_async,  &ir::ops::set_register_limit, &ir::ops::launch_wait,     &ir::ops::launch_release,
-    &ir::ops::assume};
+    &ir::ops::assume,       &ir::ops::bulk_store_commit,  &ir::ops::gemm_commit};
 constexpr std::array barriers{&ir::ops::sync_threads, &ir::ops::sync_warp, &ir::ops::sync_cluster,
                               &ir::ops::barrier_wait};
 

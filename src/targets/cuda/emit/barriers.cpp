@@ -139,7 +139,7 @@ bool StatementPrinter::asynchronous_copy(const Op& op) {
     line("tw_async_arrive({});", address_of(op.regions[0]));
   } else if (is_tma_copy(op)) {
     tma_copy(op);
-  } else if (op.is(ops::tma_store_commit)) {
+  } else if (op.is(ir::ops::bulk_store_commit)) {
     assembly("cp.async.bulk.commit_group");
   } else if (op.is(ir::ops::bulk_store_wait)) {
     const char* extent = op.attributes.flag("source_only") ? ".read" : "";

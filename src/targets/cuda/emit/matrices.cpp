@@ -117,7 +117,7 @@ bool StatementPrinter::matrix_instruction(const Op& op) {
   } else if (op.is(ops::wgmma_fence)) {
     pin(op);
     assembly("wgmma.fence.sync.aligned");
-  } else if (op.is(ops::wgmma_commit)) {
+  } else if (op.is(ir::ops::gemm_commit)) {
     assembly("wgmma.commit_group.sync.aligned");
   } else if (op.is(ir::ops::gemm_wait)) {
     if (!target_.is_hopper()) return true;  // Elsewhere no product is asynchronous.

@@ -10,6 +10,9 @@
 namespace tilewright::cuda {
 namespace {
 
+// A thread has no registers for more partial results than this, and each costs NVRTC several shuffles.
+constexpr int64_t most_unrolled_joins = 256;
+
 // What each thread digit is to the reduction. They serve as the axes of a layout.
 enum Role : uint8_t { distinguishes, is_exchanged, is_settled, role_count };
 
@@ -64,7 +67,9 @@ ir::Block lower_all_reduce(const ir::Op& op, const Place& place, Lowering& lower
 
   ir::Block block;
   const auto add_step = [&](const ir::Expr& condition, FunctionRef<ir::Block(const ir::Expr&)> for_register) {
-    ir::Block loop = only(counted_loop("r", held.register_count(), "unrolled", span, for_register));
+    const int64_t count = held.register_count();
+    ir::Block loop =
+        only(counted_loop("r", count, count <= most_unrolled_joins ? "unrolled" : "serial", span, for_register));
     block.push_back(ir::make_group("join " + fragment->name,
                                    ir::guarded(lowering.is_in(held.team(), place) && condition, std::move(loop), span),
                                    span));

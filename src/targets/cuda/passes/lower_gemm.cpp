@@ -79,7 +79,7 @@ ir::Block lower_group_gemm(const ir::Op& op, Lowering& lowering) {
       }
     }
   }
-  block.push_back(ir::Op(ops::wgmma_commit, {}, {}, {}, op.span));
+  block.push_back(ir::Op(ir::ops::gemm_commit, {}, {}, {}, op.span));
   return only(ir::make_group("gemm", std::move(block), op.span));
 }
 

@@ -2,6 +2,8 @@
 // with it. Products complete in order, so a wait names how many later ones may stay in flight.
 //
 // Nothing stays in flight across a loop or a branch, where ptxas would lose track of the registers.
+#include <algorithm>
+
 #include "ir/traverse.h"
 #include "passes/effects.h"
 #include "targets/cuda/passes/pass_list.h"
@@ -63,6 +65,8 @@ void complete_users_waits(ir::Kernel& kernel, const ir::Program& program) {
       accumulators.emplace_back(place.team, op.regions[2].buffer);
   });
   replace_ops(kernel.body, Place(kernel, program), [&](ir::Op& op, const Place& place) -> Replacement {
+    const auto is_awaited_here = [&](const auto& product) { return place.team.contains(product.first); };
+    if (op.is(ir::ops::gemm_commit) && std::ranges::none_of(accumulators, is_awaited_here)) return ir::Block{};
     if (!op.is(ir::ops::gemm_wait)) return std::nullopt;
     for (const auto& [team, accumulator] : accumulators) {
       if (place.team.contains(team) && !touches(op, accumulator)) op.regions.push_back(ir::whole(accumulator));

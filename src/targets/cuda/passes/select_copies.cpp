@@ -78,7 +78,8 @@ void select_bulk_stores(ir::Kernel& kernel, const ir::Program& program, const Pl
 
 Replacement expand_selected_copy(const ir::Op& op, const Place& place, ir::Kernel& kernel, const ir::Program& program,
                                  const Plan& plan) {
-  if (op.is(ir::ops::bulk_store_wait) && plan.target.architecture < 90) return ir::Block{};
+  const bool counts_stores = op.is(ir::ops::bulk_store_wait) || op.is(ir::ops::bulk_store_commit);
+  if (counts_stores && plan.target.architecture < 90) return ir::Block{};
   if (!op.is(ir::ops::copy) && !op.is(ir::ops::async_copy) && !op.is(ir::ops::bulk_copy)) return std::nullopt;
   if (op.is(ir::ops::bulk_copy) && (op.attributes.flag("expected") || can_use_tma(op, place, kernel, program, plan)))
     return std::nullopt;

@@ -213,7 +213,7 @@ ir::Block issue_boxes(const ir::Op& copy, Plan& plan) {
   for (size_t axis = box.size(); axis-- > 0;)
     nest = only(ir::make_loop(indices[axis], extents[axis] / box[axis], std::move(nest), "unrolled", copy.span));
   if (sides.is_store)
-    nest.emplace_back(ops::tma_store_commit, std::vector<ir::Region>{}, Indices{}, ir::Attributes{}, copy.span);
+    nest.emplace_back(ir::ops::bulk_store_commit, std::vector<ir::Region>{}, Indices{}, ir::Attributes{}, copy.span);
   return nest;
 }
 
