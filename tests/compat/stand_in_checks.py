@@ -2,12 +2,14 @@
 
 import concurrent.futures
 import copy
+import io
 import multiprocessing
 
 import pytest
 import tilelang
 import tilelang.language as T
 import torch
+from torch.utils.checkpoint import checkpoint
 
 
 def doubler():
@@ -133,6 +135,56 @@ def test_modules_and_optimizers():
     assert not model.cpu().weight.is_cuda
 
 
+def test_autocast_is_the_devices_own():
+    class InFloat32(torch.autograd.Function):
+        @staticmethod
+        @torch.amp.custom_fwd(device_type="cuda", cast_inputs=torch.float32)
+        def forward(context, x):
+            return x @ x
+
+    host, x = torch.ones(2, 2), torch.ones(2, 2, device="cuda")
+    with torch.autocast("cuda", torch.bfloat16):
+        assert (torch.is_autocast_enabled("cuda"), torch.get_autocast_dtype("cuda")) == (True, torch.bfloat16)
+        assert not torch.is_autocast_enabled("cpu")
+        narrow = [x @ x, x.half() @ x.half(), torch.addbmm(x, x[None], x[None])]
+        wide = [host @ host, InFloat32.apply(narrow[0]), narrow[0].softmax(0), narrow[0].sum()]
+    with torch.autocast("cpu"):
+        narrow.append(host @ host)
+        wide.append(x @ x)
+    assert [tensor.dtype for tensor in narrow + wide] == [torch.bfloat16] * 4 + [torch.float32] * 5
+
+
+@pytest.mark.parametrize("use_reentrant", [False, True])
+def test_activation_checkpoints(use_reentrant):
+    factor = torch.tensor(2.0)
+
+    def layer(x):
+        return torch.nn.functional.linear((x * factor).exp(), x).sin()
+
+    x, y = (torch.full((2, 2), 0.5, device="cuda", requires_grad=True) for _ in range(2))
+    with torch.autocast("cuda", torch.bfloat16):
+        results = checkpoint(layer, x, use_reentrant=use_reentrant), layer(y)
+    sum(results).sum().backward()
+    assert torch.equal(x.grad, y.grad)
+    assert (x.grad.is_cuda, factor.is_cuda) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("location", "expected"), [(None, [False, True]), ("cuda", [True, True]), ("cpu", [False, False])]
+)
+def test_saving_and_loading(location, expected):
+    file = io.BytesIO()
+    torch.save([torch.ones(2), torch.ones(2, device="cuda")], file)
+    loaded = torch.load(io.BytesIO(file.getvalue()), map_location=location)
+    assert [(tensor.is_cuda, tensor.tolist()) for tensor in loaded] == [(is_cuda, [1, 1]) for is_cuda in expected]
+
+
+def test_operators_that_the_host_lacks():
+    assert torch.histc(torch.tensor([1, 1, 3], device="cuda"), 4, 0, 3).tolist() == [0, 2, 0, 1]
+    ones = torch.ones(1, 257, device="cuda", dtype=torch.bfloat16)
+    assert torch.mm(ones, ones.T, out_dtype=torch.float32).item() == 257
+
+
 def test_narrow_products_accumulate_in_float32():
     a = torch.randn(16, 512, device="cuda").half()
     for product in (a @ a.T, torch.einsum("ik,jk->ij", a, a), torch.nn.functional.linear(a, a)):
@@ -149,6 +201,9 @@ def test_generators_and_seeds():
     torch.cuda.manual_seed(3)
     with torch.random.fork_rng():
         inside = torch.rand(2, device="cuda")
+    states = torch.cuda.get_rng_state_all()
+    assert torch.equal(inside, torch.rand(2, device="cuda"))
+    torch.cuda.set_rng_state_all(states)
     assert torch.equal(inside, torch.rand(2, device="cuda"))
 
 
@@ -166,6 +221,10 @@ def test_properties_streams_and_events():
     torch.cuda.synchronize()
     assert torch.cuda.current_stream() is torch.cuda.default_stream()
     assert start.elapsed_time(end) >= 0
+    with torch.Stream("cuda") as stream:
+        assert torch.cuda.current_stream() is stream
+        assert isinstance(stream.record_event(torch.Event("cuda")), torch.Event)
+    assert torch.Stream("cpu").device.type == "cpu"
 
 
 def test_graphs_are_refused():
@@ -204,6 +263,8 @@ def test_the_host_stands_in_for_an_npu_too():
     layer = torch.nn.Linear(4, 1).npu()
     layer(host.npu()).sum().backward()
     assert layer.weight.grad.tolist() == [[1.0] * 4]
+    with torch.autocast("npu"):
+        assert layer(host.npu()).dtype == torch.float16
     assert torch.npu.get_device_properties(torch.npu.current_device()).cube_core_num == 24
     import tilelang.ascend.language  # noqa: F401
 

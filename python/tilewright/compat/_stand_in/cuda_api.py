@@ -7,6 +7,7 @@ import functools
 import os
 import time
 import types
+import uuid
 from collections.abc import Callable
 from typing import Any, NoReturn
 
@@ -14,7 +15,7 @@ import torch
 
 from tilewright import DeviceError
 from tilewright.carver.arch import driver
-from tilewright.compat._stand_in.tensors import absent_kind, device_of_kind
+from tilewright.compat._stand_in.tensors import absent_kind, device_of_kind, storage_claim, tag_storage, variants
 
 _PAGE_BYTES = os.sysconf("SC_PAGE_SIZE")
 HOST_BYTES = os.sysconf("SC_PHYS_PAGES") * _PAGE_BYTES
@@ -30,7 +31,15 @@ _PROPERTIES = types.SimpleNamespace(
     shared_memory_per_multiprocessor=228 << 10,
     regs_per_multiprocessor=driver.get_registers_per_block(),
     max_threads_per_multi_processor=2048,
+    max_threads_per_block=1024,
     warp_size=32,
+    clock_rate=1_980_000,
+    memory_clock_rate=2_619_000,
+    memory_bus_width=5120,
+    uuid=uuid.UUID(int=0),
+    pci_domain_id=0,
+    pci_bus_id=0,
+    pci_device_id=0,
     is_integrated=0,
     is_multi_gpu_board=0,
 )
@@ -122,6 +131,27 @@ class Generator(torch._C.Generator, metaclass=_AnyGenerator):  # type: ignore[mi
         return self._device
 
 
+def _for_any_device(own: Any, stand_in: type) -> Any:
+    """A class to replace `torch.Stream` or `torch.Event`, which makes a `stand_in` where the device is absent."""
+
+    class Either(type(own)):  # type: ignore[misc]
+        def __call__(cls, *arguments: Any, **keywords: Any) -> Any:
+            if cls is not replacement:
+                return super().__call__(*arguments, **keywords)
+            device = arguments[0] if arguments else keywords.get("device")
+            is_absent = "stream_id" not in keywords and absent_kind("cuda" if device is None else device)
+            return (stand_in if is_absent else own)(*arguments, **keywords)
+
+        def __instancecheck__(cls, instance: object) -> bool:
+            return issubclass(type(instance), cls)
+
+        def __subclasscheck__(cls, other: type) -> bool:
+            return issubclass(other, (own, stand_in)) if cls is replacement else super().__subclasscheck__(other)
+
+    replacement = Either(own.__name__, (own,), {"__module__": "torch"})
+    return replacement
+
+
 _DO_NOTHING = (
     "init", "synchronize", "empty_cache", "ipc_collect", "reset_peak_memory_stats", "reset_max_memory_allocated",
     "reset_accumulated_memory_stats", "set_per_process_memory_fraction", "set_sync_debug_mode",
@@ -153,6 +183,10 @@ FUNCTIONS: dict[str, object] = {
     "initial_seed": torch.default_generator.initial_seed,
     "get_rng_state": lambda device="cuda": torch.get_rng_state(),
     "set_rng_state": lambda state, device="cuda": torch.set_rng_state(state),
+    "get_rng_state_all": lambda: [torch.get_rng_state()],
+    "set_rng_state_all": lambda states: torch.set_rng_state(*states),
+    "seed": torch.default_generator.seed,
+    "seed_all": torch.default_generator.seed,
     "default_generators": (torch.default_generator,),
     "CUDAGraph": type("CUDAGraph", (), {"__init__": _refuse_graphs}),
 }
@@ -163,19 +197,40 @@ def _compile(model: Any = None, **options: object) -> Any:
     return _compile if model is None else model
 
 
-def _redirect_autocast() -> None:
+def _name_device_for_autocast() -> None:
     initialize = torch.autocast.__init__
 
-    def on_host(self: Any, device_type: str, dtype: Any = None, *arguments: Any, **keywords: Any) -> None:
-        if absent_kind(device_type):
-            device_type, dtype = "cpu", dtype or torch.float16
-        initialize(self, device_type, dtype, *arguments, **keywords)
+    def with_known_device(self: Any, device_type: str, *arguments: Any, **keywords: Any) -> None:
+        if kind := absent_kind(device_type):
+            device_of_kind(kind)
+        initialize(self, device_type, *arguments, **keywords)
 
-    torch.autocast.__init__ = on_host
+    torch.autocast.__init__ = with_known_device
+
+
+def _saved_location(storage: Any) -> str | None:
+    kind = storage_claim(storage)
+    return kind and f"{kind}:0"
+
+
+def _restored(storage: Any, location: str) -> Any:
+    if kind := absent_kind(location):
+        tag_storage(storage, kind)
+    return storage if kind else None
+
+
+def _histogram(input: Any, *arguments: Any, **keywords: Any) -> Any:
+    """The host counts only floats."""
+    if input.is_floating_point():
+        return torch.histc(input, *arguments, **keywords)
+    return torch.histc(input.double(), *arguments, **keywords).to(input.dtype)
 
 
 def install() -> None:
     vars(torch.cuda).update(FUNCTIONS)
+    torch.Stream, torch.Event = _for_any_device(torch.Stream, Stream), _for_any_device(torch.Event, Event)
+    torch._C._cuda_getCurrentRawStream = _always(Stream.cuda_stream)
+    variants["cuda", torch.histc] = variants["cuda", torch.Tensor.histc] = _histogram
     if accelerator := getattr(torch, "accelerator", None):
         vars(accelerator).update({name: value for name, value in FUNCTIONS.items() if hasattr(accelerator, name)})
         accelerator.current_accelerator = _always(torch.device("cuda"))
@@ -190,4 +245,5 @@ def install_for_any_device() -> None:
     torch.Tensor.record_stream = _always(None)
     torch.Generator = Generator
     torch.compile = _compile
-    _redirect_autocast()
+    torch.serialization.register_package(5, _saved_location, _restored)  # The host's own has priority 10.
+    _name_device_for_autocast()

@@ -81,6 +81,7 @@ def install() -> None:
         "set_compile_mode": lambda **options: None,
         "config": types.SimpleNamespace(allow_internal_format=False),
         "Stream": Stream,
+        "get_amp_supported_dtype": lambda: [torch.float16, torch.bfloat16],
         "current_stream": lambda device=None: stream,
         "default_stream": lambda device=None: stream,
         "set_op_timeout_ms": lambda timeout: None,

@@ -1,7 +1,7 @@
 """Keeps the mode active wherever a program's own code runs.
 
 A mode belongs to one thread, and torch suspends it while a call that it handled is running. So it has to be
-entered again in new threads, in backward passes and in custom operators.
+entered again in new threads, in backward passes, in custom operators and in the hooks of saved tensors.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from typing import Any
 
 import torch
 
-from tilewright.compat._stand_in.tensors import StandInMode, first_claim, tag, tensors_in
+from tilewright.compat._stand_in.tensors import StandInMode, adopt, first_claim, running, tag, tensors_in
 
 _TORCH_NAMESPACES = ("aten", "prim", "quantized", "c10d", "inductor", "debugprims", "rngprims", "_")
 _DISPATCH_KEYS = {None: "CPU", "cuda": "CUDA", "npu": "PrivateUse1"}
@@ -24,8 +24,12 @@ def _in_mode(func: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(*arguments: Any, **keywords: Any) -> Any:
         if any(isinstance(mode, StandInMode) for mode in torch.overrides._get_current_function_mode_stack()):
             return func(*arguments, **keywords)
-        with StandInMode():
-            return func(*arguments, **keywords)
+        outer, running.call = running.call, None
+        try:
+            with StandInMode():
+                return func(*arguments, **keywords)
+        finally:
+            running.call = outer
 
     return wrapper
 
@@ -53,6 +57,21 @@ def _cover_backward() -> None:
 
     torch.autograd._engine_run_backward = run_backward
     torch.autograd.function.BackwardCFunction.apply = apply_backward
+
+
+def _cover_saved_tensor_hooks() -> None:
+    """A hook, such as a checkpoint's, may be given a result before the call that makes it has returned."""
+    push = torch._C._autograd._push_saved_tensors_default_hooks
+
+    def push_hooks(pack: Callable[[Any], Any], unpack: Callable[[Any], Any]) -> None:
+        @functools.wraps(pack)
+        def adopt_and_pack(tensor: Any) -> Any:
+            adopt(tensor)
+            return _in_mode(pack)(tensor)
+
+        push(adopt_and_pack, _in_mode(unpack))
+
+    torch._C._autograd._push_saved_tensors_default_hooks = push_hooks
 
 
 def _cover_custom_operators() -> None:
@@ -90,4 +109,5 @@ def install() -> None:
     thread: Any = threading.Thread
     thread._bootstrap_inner = _in_mode(thread._bootstrap_inner)
     _cover_backward()
+    _cover_saved_tensor_hooks()
     _cover_custom_operators()

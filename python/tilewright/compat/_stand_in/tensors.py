@@ -5,13 +5,15 @@ from __future__ import annotations
 import functools
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 import torch.utils._device
 from torch import Tensor
-from torch.nn import functional
+
+from tilewright.compat._stand_in import autocast
 
 _TAG = "_tilewright_claimed_device"
 _ANNOUNCED = "TILEWRIGHT_STAND_IN_ANNOUNCED"  # In the environment, so that child processes stay quiet.
@@ -50,7 +52,11 @@ def _storage(tensor: Any) -> Any:
 
 def claim(tensor: Any) -> str | None:
     """The kind of device that a host tensor says it is on."""
-    return getattr(_storage(tensor), _TAG, None)
+    return storage_claim(_storage(tensor))
+
+
+def storage_claim(storage: Any) -> str | None:
+    return getattr(storage, _TAG, None)
 
 
 def first_claim(values: object) -> str | None:
@@ -58,10 +64,29 @@ def first_claim(values: object) -> str | None:
 
 
 def tag(tensor: Any, kind: str) -> Any:
-    if (storage := _storage(tensor)) is not None and storage.device.type == "cpu":
+    tag_storage(_storage(tensor), kind)
+    return tensor
+
+
+def tag_storage(storage: Any, kind: str) -> None:
+    if storage is not None and storage.device.type == "cpu":
         _announce(kind)
         setattr(storage, _TAG, kind)
-    return tensor
+
+
+class _Running(threading.local):
+    """The call that the mode has passed on to torch: its device, and the storages of its inputs on the host."""
+
+    call: tuple[str, list[Any]] | None = None
+
+
+running = _Running()
+
+
+def adopt(tensor: Any) -> None:
+    """Tag a tensor that the running call made. As with `host.copy_(gpu)`, one that lies in a host input stays there."""
+    if running.call and not any(_storage(tensor) is storage for storage in running.call[1]):
+        tag(tensor, claim(tensor) or running.call[0])
 
 
 def tensors_in(value: object) -> Iterator[Any]:
@@ -136,34 +161,17 @@ _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
 }
 
 # On many hosts torch multiplies 16-bit floats a hundred times slower than float32. A GPU accumulates in float32 too.
-_PRODUCTS = {
-    *(getattr(owner, name) for owner in (torch, Tensor) for name in ("matmul", "mm", "bmm", "addmm", "baddbmm", "mv")),
-    Tensor.__matmul__,
-    Tensor.prod,
-    torch.prod,
-    torch.einsum,
-    functional.linear,
-    functional.conv1d,
-    functional.conv2d,
-    functional.conv3d,
-    functional.scaled_dot_product_attention,
-}
+_WIDENED = autocast.PRODUCTS | {Tensor.prod, torch.prod}
 
 
-def _in_float32(func: Callable[..., Any], narrow: Any, *arguments: Any, **keywords: Any) -> Any:
-    def widen(value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return type(value)(map(widen, value))
-        return value.float() if isinstance(value, Tensor) and value.dtype == narrow else value
-
-    return func(*widen(arguments), **{name: widen(value) for name, value in keywords.items()}).to(narrow)
-
-
-def _widened(func: Callable[..., Any], inputs: Sequence[Any], keywords: _Keywords) -> Callable[..., Any]:
-    dtypes = {tensor.dtype for tensor in inputs if tensor.is_floating_point()}
-    if dtypes in ({torch.float16}, {torch.bfloat16}) and not {"out", "out_dtype", "dtype"} & keywords.keys():
-        return functools.partial(_in_float32, func, dtypes.pop())
-    return func
+def _widened(func: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    dtypes = {tensor.dtype for tensor in tensors_in([*arguments, *keywords.values()]) if tensor.is_floating_point()}
+    if dtypes not in ({torch.float16}, {torch.bfloat16}) or {"out", "dtype"} & keywords.keys():
+        return func(*arguments, **keywords)
+    (narrow,) = dtypes
+    result_dtype = keywords.pop("out_dtype", None) or narrow
+    arguments, keywords = autocast.cast((arguments, keywords), (narrow,), torch.float32)
+    return func(*arguments, **keywords).to(result_dtype)
 
 
 def _requested_device(func: Callable[..., Any], keywords: _Keywords) -> object:
@@ -201,11 +209,15 @@ class StandInMode(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
         if (kind := first_claim(inputs)) is None:
             return func(*arguments, **keywords)
-        func = variants.get((kind, func), func)
-        on_host = [_storage(tensor) for tensor in inputs if not claim(tensor)]
-        result = (_widened(func, inputs, keywords) if func in _PRODUCTS else func)(*arguments, **keywords)
-        for tensor in tensors_in(result):
-            # As with `host.copy_(gpu)`, a result that lies in a host input stays on the host.
-            if not any(_storage(tensor) is storage for storage in on_host):
-                tag(tensor, claim(tensor) or kind)
+        run = variants.get((kind, func)) or (functools.partial(_widened, func) if func in _WIDENED else func)
+        outer, running.call = running.call, (kind, [_storage(tensor) for tensor in inputs if not claim(tensor)])
+        try:
+            if torch._C._is_any_autocast_enabled():
+                result = autocast.call(device_of_kind(kind).type, func, run, arguments, keywords)
+            else:
+                result = run(*arguments, **keywords)
+            for tensor in tensors_in(result):
+                adopt(tensor)
+        finally:
+            running.call = outer
         return result
