@@ -67,8 +67,9 @@ class JITKernel(_core.Kernel):
         attributes: dict[str, Any] = func.attrs
         self.prim_func = func
         self.execution_backend = execution_backend or "auto"
-        self.pass_configs = _options.merge_configs(attributes.get("pass_configs"), pass_configs)
-        self.compile_flags = _options.split_flags(attributes.get("compile_flags")) + _options.split_flags(compile_flags)
+        self.pass_configs = _options.merge_configs(attributes.get("tilelang_pass_configs"), pass_configs)
+        self.compile_flags = _options.split_flags(attributes.get("tilelang_compile_flags"))
+        self.compile_flags += _options.split_flags(compile_flags)
         # The autotuner compiles variants with the same arguments, and sets the next three.
         self._requested: dict[str, Any] = {
             "out_idx": out_idx, "execution_backend": execution_backend, "target": target, "pass_configs": pass_configs,
@@ -80,7 +81,7 @@ class JITKernel(_core.Kernel):
 
         log.info("compiling %s", func._program.name)
         options = _options.make_options(self.pass_configs, self.compile_flags)
-        program, outputs = func._program, _positions(out_idx)
+        program, outputs = func._program, _outputs(func, out_idx)
         if dialect := _core.ascend_dialect(program):
             settings = _options.ascend_settings(dialect, self.pass_configs, self.compile_flags, platform)
             program, outputs = _core.ascend_configure(program, settings, outputs, _positions(workspace_idx)), []
@@ -260,12 +261,20 @@ class JITKernel(_core.Kernel):
         return f"<JITKernel {self.prim_func._program.name} for {self._target()}>"
 
 
-def _positions(out_idx: int | Sequence[int] | None) -> list[int]:
+def _positions(out_idx: object) -> list[int]:
     positions = [] if out_idx is None else out_idx if isinstance(out_idx, list | tuple) else [out_idx]
     valid = [int(each) for each in positions if isinstance(each, numbers.Integral) and abs(int(each)) < 2**31]
     if len(valid) != len(positions):
         raise _core.CompileError(f"error: `out_idx` must be a position or a list of positions, not {out_idx!r}")
     return valid
+
+
+def _outputs(func: PrimFunc, out_idx: int | Sequence[int] | None) -> list[int]:
+    given, declared = _positions(out_idx), _positions(func.attrs.get("tilelang_out_idx"))
+    first, second = ([each + len(func.params) if each < 0 else each for each in side] for side in (given, declared))
+    if given and declared and first != second:
+        raise _core.CompileError(f'error: `out_idx` is {given}, but the program\'s "tilelang_out_idx" is {declared}')
+    return given or declared
 
 
 def _write(path: str | Path, text: str) -> None:

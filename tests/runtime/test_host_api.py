@@ -182,3 +182,38 @@ def test_a_helper_can_ask_where_a_tile_is():
             answers.extend([test(tile) for test in tests] for tile in tiles)
 
     np.testing.assert_array_equal(answers, np.eye(4))
+
+
+def test_attributes_name_a_program_and_its_outputs(shift):
+    @T.prim_func
+    def fill(y: T.Tensor((2,), T.int32)):
+        T.func_attr({"global_symbol": "sevens", "tilelang_out_idx": [0], "other": 1})
+        with T.Kernel(1):
+            T.fill(y, 7)
+
+    assert np.asarray(tilewright.compile(fill, target="cpu")()).tolist() == [7, 7]
+    assert "sevens_kernel(" in tilewright.compile(fill, target="sm_80").get_kernel_source()
+    assert (
+        "eights_kernel("
+        in tilewright.compile(fill.with_attr("global_symbol", "eights"), target="sm_80").get_kernel_source()
+    )
+
+    moved = shift.with_attr("global_symbol", "moved").with_attr("tilelang_out_idx", [-1])
+    kernel = tilewright.compile(moved, out_idx=2)
+    assert (kernel.__name__, shift.attrs["global_symbol"]) == ("moved", "shift")
+    assert tilewright.compile(moved)(np.ones(2, np.float32), 2).tolist() == [3, 3]
+    with pytest.raises(tilewright.CompileError, match=r'`out_idx` is \[0\], but .*"tilelang_out_idx" is \[-1\]'):
+        tilewright.compile(moved, out_idx=0)
+
+
+def test_renaming_never_changes_a_program():
+    values = [1]
+
+    @T.prim_func
+    def fill(y: T.Tensor((2,), T.int32)):
+        with T.Kernel(1):
+            T.fill(y, values[0])
+
+    values[0] = 2
+    with pytest.raises(tilewright.CompileError, match="`fill` cannot be renamed"):
+        fill.with_attr("global_symbol", "other")

@@ -72,7 +72,7 @@ cluster_arrive = cluster_arrive_relaxed = _annotations.unneeded_hint
 warpgroup_arrive = warpgroup_fence_operand = _annotations.unneeded_hint
 annotate_producer_reg_dealloc = annotate_consumer_reg_alloc = _annotations.unneeded_hint
 no_set_max_nreg = disable_warp_group_reg_alloc = _annotations.unneeded_hint
-annotate_l2_hit_ratio = annotate_ws_pipeline_depth = func_attr = _annotations.unneeded_hint
+annotate_l2_hit_ratio = annotate_ws_pipeline_depth = _annotations.unneeded_hint
 
 
 def __getattr__(name: str) -> _typing.Any:

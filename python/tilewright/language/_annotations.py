@@ -12,7 +12,7 @@ from tilewright.language._values import Value, node
 
 __all__ = [
     "annotate_compile_flags", "annotate_layout", "annotate_min_blocks_per_sm", "annotate_pass_configs",
-    "annotate_restrict_buffers", "annotate_safe_value", "assume", "use_swizzle",
+    "annotate_restrict_buffers", "annotate_safe_value", "assume", "func_attr", "use_swizzle",
 ]  # fmt: skip
 
 
@@ -58,12 +58,19 @@ def annotate_min_blocks_per_sm(n: Value) -> None:
 
 def annotate_pass_configs(configs: Mapping[Any, object]) -> None:
     """Settings by `PassConfigKey`. Those given to `jit` or `compile` take priority."""
-    current_trace().attrs["pass_configs"] = dict(configs)
+    current_trace().attrs["tilelang_pass_configs"] = dict(configs)
 
 
 def annotate_compile_flags(flags: str | Sequence[str]) -> None:
     """Flags for the device compiler."""
-    current_trace().attrs["compile_flags"] = [flags] if isinstance(flags, str) else list(flags)
+    current_trace().attrs["tilelang_compile_flags"] = [flags] if isinstance(flags, str) else list(flags)
+
+
+def func_attr(attrs: Mapping[str, object]) -> None:
+    """Attributes of the program. `PrimFunc` says which have an effect."""
+    if not isinstance(attrs, Mapping):
+        fail(f"T.func_attr takes a dictionary, not {attrs!r}")
+    current_trace().attrs.update(attrs)
 
 
 def unneeded_hint(*arguments: object, **keywords: object) -> None:

@@ -94,7 +94,7 @@ class Staged:
             return self.trace_program(fresh, types, values)
 
         try:
-            return self._trace_once(trace, types, values)
+            return self._trace_once(trace, types, values).with_attr({})  # This applies a name from `T.func_attr`.
         except NeedsSizes as need:
             sources = {str(symbol): _sources_of(symbol, trace) for symbol in need.symbols}
             if not all(sources.values()) or sources.keys() & known.keys():
@@ -102,6 +102,11 @@ class Staged:
             return SizedPrimFunc(_core.CompileError(*need.args), list(trace.parameters), sources, trace_for)
 
     def _trace_once(self, trace: Trace, types: Mapping[str, object], values: Mapping[str, Any]) -> PrimFunc:
+        def trace_as(name: str) -> PrimFunc:
+            fresh = trace.restarted(name, self.span())
+            fresh.call_sizes = trace.call_sizes
+            return self._trace_once(fresh, types, values)
+
         with tracing(trace):
             bound = inspect.BoundArguments(self.signature, {})
             for name, where in self.outline.parameters.items():
@@ -119,7 +124,7 @@ class Staged:
                     fail(f"`{result!r}` cannot be returned", "only tensors made by T.empty can be")
             program = trace.builder.finish([result._handle for result in results])
             parameters = {variable: trace.tensors.get(name) for name, variable in trace.parameters.items()}
-            return PrimFunc(program, trace.attrs, parameters)
+            return PrimFunc(program, trace.attrs, parameters, trace_as)
 
     def span(self) -> _core.Span:
         return self._source.handle.span(self.outline.line, 0, 0)
