@@ -55,7 +55,7 @@ class Program(NamedTuple):
     arguments: tuple[str, ...] = ()
     is_large: bool = False  # It takes so much of the GPU's memory that two such cannot run at once.
     driver: str | None = None  # The script that imports and checks it, and is run in its place.
-    environment: tuple[str, ...] = ()  # As NAME=value.
+    environment: tuple[str, ...] = ()  # As NAME=value. They are set after Tilewright has chosen its device.
 
 
 def read_list(path: Path) -> list[Program]:

@@ -173,3 +173,17 @@ def test_a_tensor_over_the_leading_part_of_a_tile():
     np.testing.assert_array_equal(build(32)(x), x.view(np.uint16)[:32])
     with pytest.raises(tilewright.CompileError, match="has 258 bytes, so it cannot lie over the 256 of `words`"):
         build(129)
+
+
+def test_a_dense_tensor_over_a_strided_one():
+    rows, pitch = T.dynamic("rows, pitch")
+
+    @T.prim_func
+    def kernel(x: T.StridedTensor((rows, 64), (pitch, 1), "uint8"), y: T.Tensor((32,), "uint16")):
+        with T.Kernel(1):
+            row = T.alloc_shared((32,), "uint16")
+            T.copy(T.Tensor((rows, 32), "uint16", x.data)[1, :], row)
+            T.copy(row, y)
+
+    x = np.arange(256, dtype=np.uint8).reshape(2, 128)
+    np.testing.assert_array_equal(tilewright.compile(kernel, out_idx=1)(x[:, :64]), x[0, 64:].view(np.uint16))

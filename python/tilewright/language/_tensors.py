@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -112,9 +113,15 @@ def empty(*shape: Any, dtype: object = "float32") -> Buffer:
 
 
 def _over(data: Buffer, shape: Shape, dtype: object, strides: Sequence[Value] | None) -> Buffer:
-    """On Ascend, a tensor that is declared over a tile may take only its leading bytes."""
-    if strides or not isinstance(data, Buffer) or not program().ascend_dialect() or "shared" not in data.scope():
+    """On Ascend, `data` is a bare address: the tensor is dense whatever lies there, and may take a part of a tile."""
+    if strides or not isinstance(data, Buffer) or not program().ascend_dialect():
         return view(data, shape, dtype, strides)
+    if "shared" not in data.scope():
+        gaps = (stride - math.prod(data.shape[axis + 1 :]) for axis, stride in enumerate(data.strides))
+        if all(node(gap).value == 0 for gap in gaps):
+            return view(data, shape, dtype)
+        element = element_dtype(dtype)
+        return Buffer(program().ascend_dense_over(element._type, extents_of(shape), data._handle), element)
     extents: list[Any] = [extent.value for extent in extents_of(shape)]
     if not all(isinstance(extent, int) for extent in extents):
         return view(data, shape, dtype)

@@ -73,6 +73,19 @@ ir::Region run_from(Builder& builder, const ir::Region& start, const Expr& count
   return {flat, {offset_of(buffer, start.starts)}, {length}};
 }
 
+ir::Buffer dense_over(Builder& builder, ir::Type element, std::vector<ir::Expr> shape, const ir::Buffer& tensor) {
+  if (tensor->space != ir::Space::global) throw builder.error("`{}` is not in global memory", tensor->name);
+  for (ir::Expr& extent : shape) {
+    if (!extent.type().is_integer()) throw builder.error("an extent must be an integer, not {}", extent.type());
+    extent = builder.snapshot(extent);
+  }
+  return builder.add_buffer({.name = builder.take_name(tensor->name + "_view"),
+                             .element = element,
+                             .space = ir::Space::global,
+                             .shape = std::move(shape),
+                             .base = tensor});
+}
+
 ir::Buffer alias(Builder& builder, const std::string& name, ir::Type element, const std::vector<int64_t>& shape,
                  const ir::Buffer& source) {
   require_on_chip(builder, source);
