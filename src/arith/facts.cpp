@@ -23,11 +23,7 @@ struct Facts::State {
 
 namespace {
 
-bool ends_in_jump(const ir::Block& block) {
-  if (block.empty()) return false;
-  const ir::Op& last = block.back();
-  return ir::is_jump(last);
-}
+bool ends_in_jump(const ir::Block& block) { return !block.empty() && ir::is_jump(block.back()); }
 
 }  // namespace
 

@@ -27,7 +27,7 @@ class Facts {
 
   // What holds in one of the statement's blocks: loop ranges, the branch condition, the team's threads.
   Facts inside(const ir::Op& op, size_t block = 0) const;
-  // Learns what holds for the rest of the enclosing block, from a `let` or an `assume`.
+  // Learns what holds for the rest of the enclosing block, from a `let`, an `assume` or a branch that jumps away.
   void step_over(const ir::Op& op);
 
   // An equal expression in canonical form. Bound variables stay by name unless looking through one

@@ -10,7 +10,7 @@ Expr bounded(const Builder& builder, Expr value);
 
 // What a store or T.cast does. A scalar fills every lane of a vector.
 Expr convert(const Builder& builder, Type type, const Expr& value);
-// `mode` is "rn", "rz", "rp", "rm", or "rs" with random bits.
+// `mode` is "rn", "rz", "ru" (or "rp"), "rd" (or "rm"), or "rs" with random bits.
 Expr convert_rounding(const Builder& builder, Type type, const Expr& value, const std::string& mode,
                       const std::optional<Expr>& random_bits);
 Expr reinterpret_bits(const Builder& builder, Type type, const Expr& value);
@@ -24,7 +24,7 @@ Expr constant_if_possible(const Builder& builder, const Expr& value);
 Type common_type(const Builder& builder, Type left, Type right);
 Expr apply_unary(const Builder& builder, ExprKind kind, const Expr& value);
 Expr apply_binary(const Builder& builder, ExprKind kind, const Expr& left, const Expr& right);
-// The same where one side is a Python integer. In a bitwise operation that takes the other side's type, if it fits.
+// The same where one side is a Python integer. In a bitwise operation it takes the other side's type, if it fits.
 Expr apply_with_literal(const Builder& builder, ExprKind kind, const Expr& left, const Expr& right, bool is_left);
 Expr ceiling_divide(const Builder& builder, const Expr& value, const Expr& divisor);
 // Only the chosen arm's effects happen.

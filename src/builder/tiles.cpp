@@ -39,8 +39,8 @@ Matrix as_matrix(const Builder& builder, Region region, bool is_transposed, std:
 
 void check_product_types(const Builder& builder, Type a, Type b, Type c) {
   const bool are_both_fp8 = a.is_float() && b.is_float() && a.bits() == 8 && b.bits() == 8;
-  const bool are_both_bytes = a.is_integer() && b.is_integer() && a.bits() == b.bits();
-  if (a != b && !are_both_fp8 && !are_both_bytes) {
+  const bool differ_only_in_sign = a.is_integer() && b.is_integer() && a.bits() == b.bits();
+  if (a != b && !are_both_fp8 && !differ_only_in_sign) {
     throw builder.error("the operands of T.gemm must have one dtype, but they are {} and {}", a, b)
         .hint("copy one into a buffer of the other's dtype");
   }

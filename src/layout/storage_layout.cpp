@@ -41,7 +41,7 @@ int64_t version_bytes(const StorageLayout& layout, const ir::Buffer& storage) {
   return layout.is_versioned ? round_up(bytes, alignment_of(layout)) : bytes;
 }
 
-// `offset` and the result count elements that are `bits` wide.
+// `shape`, `indices` and the result count elements that are `bits` wide.
 ir::Expr annotated_offset(const ir::Op& annotation, const std::vector<int64_t>& shape,
                           const std::vector<ir::Expr>& indices, int64_t bits) {
   const ir::Buffer& annotated = annotation.regions[0].buffer;

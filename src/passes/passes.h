@@ -32,8 +32,8 @@ struct SharedMemoryOverflow : ir::CompileError {
 };
 void plan_shared_memory(ir::Kernel& kernel, const ir::Program& program, int64_t capacity);
 
-// Orders conflicting shared accesses with `sync_threads`, and adds the fences and waits that
-// asynchronous readers need. Runs after plan_shared_memory, because reuse creates new conflicts.
+// Orders conflicting shared accesses with `sync_threads`, and adds the fences that asynchronous
+// accesses need. Runs after plan_shared_memory, because reuse creates new conflicts.
 void insert_barriers(ir::Kernel& kernel, const ir::Program& program);
 
 }  // namespace tilewright::passes

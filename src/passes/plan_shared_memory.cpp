@@ -72,12 +72,12 @@ class LifeFinder {
     if (mentions.empty()) return std::nullopt;
 
     const bool is_produced = std::ranges::any_of(
-        mentions, [](const SharedAccess* access) { return access->writes() && is_producers(*access); });
+        mentions, [](const SharedAccess* access) { return access->writes() && is_by_producer(*access); });
     const Life text{positions_.at(mentions.front()->op).first, positions_.at(mentions.back()->op).first};
     const Life uses = is_produced || storage->origin != ir::Origin::scratch ? Life{0, forever} : text;
     for (const SharedAccess* access : mentions) {
       if (access->kind == Kind::barrier) allocation.life = {0, forever};
-      if (is_produced && is_producers(*access)) continue;
+      if (is_produced && is_by_producer(*access)) continue;
       allocation.life.cover(stretched(*access, uses));
       if (access->kind == Kind::escape) allocation.life.last = forever;
       if (allocation.users.empty() || !have_same_threads(*allocation.users.back(), *access))
@@ -88,7 +88,7 @@ class LifeFinder {
   }
 
  private:
-  static bool is_producers(const SharedAccess& access) {
+  static bool is_by_producer(const SharedAccess& access) {
     return std::ranges::any_of(access.narrowings,
                                [](const Narrowing& each) { return each.op->attributes.flag("producer"); });
   }

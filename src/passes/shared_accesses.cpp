@@ -73,9 +73,7 @@ class WaitLister {
       const InFlight before = op.blocks.empty() ? InFlight() : in_flight_;
       for (ir::Block& inner : op.blocks) {
         visit(inner);
-        if (ir::is_serial_loop(op)) {
-          if (in_flight_ != before) visit(inner);
-        }
+        if (ir::is_serial_loop(op) && in_flight_ != before) visit(inner);
         // The block may not run, or not on the thread that started the access.
         for (const auto& [wait, buffers] : before) in_flight_[wait].insert(buffers.begin(), buffers.end());
       }
