@@ -7,6 +7,8 @@
 
 namespace tilewright::cuda {
 
+inline constexpr int64_t warp_size = 32;
+
 struct Target {
   int architecture = 90;  // Compute capability, as major * 10 + minor. At least 80.
 

@@ -12,8 +12,6 @@
 
 namespace tilewright::cuda {
 
-inline constexpr int64_t warp_size = 32;
-
 // How tightly a piece of C++ holds together, loosest first.
 enum class Binding : uint8_t { conditional, logical, bitwise, comparison, sum, product, unary, primary };
 
@@ -33,8 +31,8 @@ Code primary(std::string_view pattern, const Values&... values) {
 }
 
 Code infix(const Code& left, std::string_view symbol, const Code& right);
-Code wrap_to(ir::Type type,
-             const Code& integer);  // The low bits of an integer, as a value of a type of 32 bits or fewer.
+// An integer converted to `type`, which keeps its low bits.
+Code wrap_to(ir::Type type, const Code& integer);
 
 inline bool is_half(ir::Type type) { return type.is_float() && type.scalar_bits() == 16; }
 std::string ptx_type_name(ir::Type type);                    // "s32", "bf16x2".

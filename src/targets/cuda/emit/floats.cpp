@@ -83,7 +83,7 @@ Expr next_narrow_float(const Expr& from, const Expr& toward) {
   const Expr smallest = ir::select(toward < zero, sign + 1, ir::integer(word, 1));
   Expr stepped = ir::select(from < toward, bits + 1, bits - 1);
   if (type != Scalar::float8_e8m0fnu) {
-    stepped = ir::select(ir::equal(from<toward, from> zero), bits + 1, bits - 1);
+    stepped = ir::select(ir::equal((from < toward), (from > zero)), bits + 1, bits - 1);
     stepped = ir::select(ir::equal(from, zero), smallest, stepped);
   }
   const Expr unmoved = ir::select(ir::equal(from, from), toward, from);
@@ -182,7 +182,6 @@ Code ExpressionPrinter::exact_function(const Expr& value) {
 
 Code ExpressionPrinter::float_function(const Expr& value) {
   std::string_view function = value->name;
-
   if (function == "stochastic_cast") return stochastic_cast(value);
   if (const auto code = half_instruction(value)) return *code;
   const Expr& first = value.operand(0);

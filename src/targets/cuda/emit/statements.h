@@ -46,8 +46,8 @@ class StatementPrinter {
   ir::Expr evaluate_once(const char* name, const ir::Expr& value);
   void require(int architecture, const ir::Op& op, std::string_view what) const;
 
-  // Each of these prints the statement and returns true if it is of its family.
   void statement(const ir::Op& op);
+  // Each of these prints the statement and returns true if it is of its family.
   bool control_flow(const ir::Op& op);
   bool thread_barrier(const ir::Op& op);
   bool phase_barrier(const ir::Op& op);

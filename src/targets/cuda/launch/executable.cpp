@@ -159,9 +159,9 @@ class LoadedKernel {
 };
 
 // One lowered program on one device.
-class Plan {
+class LoadedProgram {
  public:
-  Plan(Variants& variants, const Target& target, Variant variant, int device)
+  LoadedProgram(Variants& variants, const Target& target, Variant variant, int device)
       : variants_(variants), target_(target), variant_(variant), device_(device) {
     for (const ir::Kernel& kernel : program_.kernels) {
       grids_.push_back({{{kernel.grid[0], program_}, {kernel.grid[1], program_}, {kernel.grid[2], program_}}});
@@ -251,14 +251,14 @@ class CudaExecutable final : public runtime::Executable {
   void launch(const runtime::Call& call) override {
     const Target target = target_for(device_at(call.device));
     const Variant variant = variants_->choose(target, call.slots);
-    auto& plans = plans_.get([] { return std::make_unique<Plans>(devices().size()); });
-    plans[call.device][static_cast<size_t>(variant)]
-        .get([&] { return std::make_unique<Plan>(*variants_, target, variant, call.device); })
+    auto& programs = programs_.get([] { return std::make_unique<Programs>(devices().size()); });
+    programs[call.device][static_cast<size_t>(variant)]
+        .get([&] { return std::make_unique<LoadedProgram>(*variants_, target, variant, call.device); })
         .launch(call);
   }
 
  private:
-  using Plans = std::vector<std::array<Lazy<Plan>, 2>>;  // By device and variant.
+  using Programs = std::vector<std::array<Lazy<LoadedProgram>, 2>>;  // By device and variant.
 
   Target target_for(const Device& device) const {
     if (device.target.architecture < oldest_architecture) {
@@ -274,7 +274,7 @@ class CudaExecutable final : public runtime::Executable {
 
   std::shared_ptr<Variants> variants_;
   std::optional<Target> wanted_;
-  Lazy<Plans> plans_;
+  Lazy<Programs> programs_;
 };
 
 }  // namespace

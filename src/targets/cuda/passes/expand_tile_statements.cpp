@@ -50,6 +50,16 @@ ir::Block serial_nest(const Indices& extents, Indices indices, const ir::Span& s
   }));
 }
 
+// The identity that vanishes from the code: x + -0.0 is x for every x, and x + 0.0 is not.
+ir::Expr neutral_element(ir::Combiner combiner, ir::Type type) {
+  const bool is_float_sum = combiner == ir::Combiner::sum && type.is_float() && type.scalar_bits() >= 16;
+  return is_float_sum ? ir::broadcast(ir::real(type.element(), -0.0), type.lanes) : ir::identity(combiner, type);
+}
+
+int64_t largest_extent(const ir::Region& region, size_t axis) {
+  return ir::as_integer(region.extents[axis]).value_or(ir::as_integer(region.buffer->shape[axis]).value_or(1));
+}
+
 class Reduction {
  public:
   explicit Reduction(const ir::Op& op)
@@ -86,7 +96,7 @@ class Reduction {
         make_temporary(destination_.buffer->name + "_partial", type_, ir::Space::fragment, shape, op_.span);
     const std::string note = format("reduce {} to {}", source_.buffer->name, destination_.buffer->name);
 
-    ir::Block block = fill_loop(ir::whole(partial), neutral(combiner_, type_), op_.span);
+    ir::Block block = fill_loop(ir::whole(partial), neutral_element(combiner_, type_), op_.span);
     block.push_back(parallel_over(moving_extents(source_), note, op_.span, [&](const Indices& steps) {
       return only(ir::Op(planned::accumulate, {ir::point(partial, or_origin(without(steps, axis_)))}, {term(steps)},
                          combiner_attribute(op_), op_.span));
@@ -98,16 +108,6 @@ class Reduction {
       return only(ir::make_store(destination_.buffer, element_at(destination_, kept), total, op_.span));
     }));
     return block;
-  }
-
-  // The identity that vanishes from the code: x + -0.0 is x for every x, and x + 0.0 is not.
-  static ir::Expr neutral(ir::Combiner combiner, ir::Type type) {
-    const bool is_float_sum = combiner == ir::Combiner::sum && type.is_float() && type.scalar_bits() >= 16;
-    return is_float_sum ? ir::broadcast(ir::real(type.element(), -0.0), type.lanes) : ir::identity(combiner, type);
-  }
-
-  static int64_t largest_extent(const ir::Region& region, size_t axis) {
-    return ir::as_integer(region.extents[axis]).value_or(ir::as_integer(region.buffer->shape[axis]).value_or(1));
   }
 
  private:
@@ -144,7 +144,7 @@ class Scan {
     const ir::Region& source = op_.regions[0];
     const bool is_per_thread = source.buffer->space == ir::Space::local;
     std::vector<int64_t> shape;
-    for (const size_t axis : moving_axes(source)) shape.push_back(Reduction::largest_extent(source, axis));
+    for (const size_t axis : moving_axes(source)) shape.push_back(largest_extent(source, axis));
     scratch_ = make_temporary(op_.regions[1].buffer->name + "_scan", type_,
                               is_per_thread ? ir::Space::local : ir::Space::shared, shape, op_.span);
     const ir::Region used{scratch_, Indices(scratch_->shape.size(), 0),
@@ -197,7 +197,7 @@ class Scan {
     const ir::Buffer state = make_temporary("running", type_, ir::Space::local, {2}, span);
     const ir::Expr running = ir::load(state, {0});
     const ir::Expr carry = ir::load(state, {1});
-    const ir::Expr neutral = Reduction::neutral(combiner_, type_);
+    const ir::Expr neutral = neutral_element(combiner_, type_);
 
     ir::Block block = only(ir::make_store(state, {1}, neutral, span));
     block.push_back(
@@ -264,7 +264,7 @@ ir::Block expand_copy(const ir::Op& copy) {
     return copy_loop(source, destination, copy.span);
   }
   std::vector<int64_t> shape;
-  for (const size_t axis : moving_axes(source)) shape.push_back(Reduction::largest_extent(source, axis));
+  for (const size_t axis : moving_axes(source)) shape.push_back(largest_extent(source, axis));
   const ir::Buffer held = make_temporary("held", source.buffer->element,
                                          space == ir::Space::local ? space : ir::Space::fragment, shape, copy.span);
   const ir::Region used{held, Indices(held->shape.size(), 0), shape.empty() ? Indices{1} : moving_extents(source)};
@@ -298,7 +298,7 @@ ir::Block expand(const ir::Op& op, const Place& place, const ir::Expr& thread) {
     return op.regions[1].buffer->space == ir::Space::local ? Reduction(op).in_one_thread() : Reduction(op).in_team();
   }
   if (op.is(ir::ops::reducer_init)) {
-    return fill_loop(op.regions[0], Reduction::neutral(ir::combiner_of(op), op.regions[0].buffer->element), op.span);
+    return fill_loop(op.regions[0], neutral_element(ir::combiner_of(op), op.regions[0].buffer->element), op.span);
   }
   return only(op);
 }

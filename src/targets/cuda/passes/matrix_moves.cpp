@@ -76,8 +76,8 @@ class MatrixMover {
 
   bool can_store(const ir::Op& store, const passes::Effects& effects) const {
     const ir::Buffer& storage = ir::storage_of(store.regions[0].buffer);
-    const auto writers = std::ranges::count_if(loop_.body(), [&](const ir::Op& op) { return touches(op, storage); });
-    return lowering_.plan.target.architecture >= 90 && !layout_.has_replicas() && writers == 1 &&
+    const auto users = std::ranges::count_if(loop_.body(), [&](const ir::Op& op) { return touches(op, storage); });
+    return lowering_.plan.target.architecture >= 90 && !layout_.has_replicas() && users == 1 &&
            !effects.reads.contains(storage) && store.operands[0].type() == store.regions[0].buffer->element;
   }
 

@@ -29,11 +29,11 @@ PassSignature rotate_loops;
 PassSignature place_gemm_waits;
 PassSignature specialize_warps;
 PassSignature select_copies;
+PassSignature bound_parallel_loops;
 PassSignature pipeline_loops;
 PassSignature launch_dependently;
 
 // Layouts.
-PassSignature bound_parallel_loops;
 PassSignature fold_fragment_views;
 PassSignature assign_layouts;
 PassSignature defer_joins;
@@ -50,6 +50,7 @@ PassSignature describe_storage;
 
 // What the aligned variant relies on: that the rows of the tensors that it reads in runs start on 16 bytes.
 std::vector<ir::Expr> alignment_requirements(const ir::Program& program);
+// Whether the value depends only on the program's scalar parameters.
 bool is_known_at_launch(const ir::Expr& value, const ir::Program& program);
 
 }  // namespace tilewright::cuda

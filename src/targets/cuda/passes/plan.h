@@ -10,7 +10,6 @@
 
 namespace tilewright::cuda {
 
-inline constexpr int64_t warp_size = 32;
 inline constexpr int64_t warp_group_size = 128;
 inline constexpr int64_t most_threads = 1024;
 
