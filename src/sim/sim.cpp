@@ -197,14 +197,14 @@ class Simulation final : public runtime::Executable {
   }
 
   static void mark_changing_tensors(const Launch& launch) {
+    const bool has_pointer =
+        std::ranges::any_of(launch.code->storages, [](const Storage& storage) { return storage.pointer.has_value(); });
     for (Tensor& tensor : launch.tensors) {
       tensor.may_change = std::ranges::any_of(launch.code->storages, [&](const Storage& storage) {
         if (!storage.is_written || storage.memory != Memory::global) return false;
         return !storage.parameter || overlap(tensor, launch.tensors[*storage.parameter]);
       });
       // What blocks that are not checked write, or what is written through a pointer, goes unrecorded.
-      const bool has_pointer = std::ranges::any_of(launch.code->storages,
-                                                   [](const Storage& storage) { return storage.pointer.has_value(); });
       if (tensor.may_change && (launch.is_sampled || has_pointer)) tensor.written = {};
     }
   }

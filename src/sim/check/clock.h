@@ -1,10 +1,9 @@
 // Happens-before order, as vector clocks.
 //
-// An agent is anything that touches memory in order: a thread, a warp acting as one, one
-// asynchronous queue of a warp or a thread, or the copies that land on a phase barrier. Each access is stamped with its
-// agent and the launch's time, which ticks at every release. A clock holds, per agent, the latest
-// time whose accesses are known to be complete. Waiting for asynchronous work is then just learning
-// a time of its queue, and needs no other mechanism.
+// An agent is anything that touches memory in order: a thread, a warp acting as one, one asynchronous queue of a warp
+// or a thread, or the copies that land on a phase barrier. Each access is stamped with its agent and the launch's time,
+// which ticks at every release. A clock holds, per agent, the latest time whose accesses are known to be complete.
+// Waiting for asynchronous work is then just learning a time of its queue, and needs no other mechanism.
 #pragma once
 
 #include <memory>

@@ -137,12 +137,17 @@ const ThreadBlock& culprit(const Grid& grid, Hang hang) {
   return *first;
 }
 
+std::string name_subject(const ThreadBlock& block) {
+  const Launch& launch = *block.grid->launch;
+  return launch.blocks() == 1 ? "the block" : name_block(launch, block.index);
+}
+
 }  // namespace
 
 void report_hang(const Grid& grid, Hang hang) {
   constexpr size_t most_groups = 8;
   const ThreadBlock& block = culprit(grid, hang);
-  const std::string who = grid.launch->blocks() == 1 ? "the block" : name_block(*grid.launch, block.index);
+  const std::string who = name_subject(block);
   const std::vector<Group> groups = groups_of(block);
   CheckError error({}, "deadlock: no thread of {} can go on", who);
   std::vector<std::string_view> hints = hints_of(groups);
@@ -169,8 +174,7 @@ void report_hang(const Grid& grid, Hang hang) {
 
 void check_exit(ThreadBlock& block) {
   constexpr size_t group_warps = 4;
-  const Launch& launch = *block.grid->launch;
-  const std::string who = launch.blocks() == 1 ? "the block" : name_block(launch, block.index);
+  const std::string who = name_subject(block);
   for (const auto& [address, barrier] : block.phase_barriers) {
     if (barrier.unawaited_copy == nullptr) continue;
     throw CheckError(barrier.unawaited_copy->span, "{} exits while this bulk load may still be writing `{}`", who,

@@ -90,7 +90,7 @@ struct Statement {
   std::vector<Value> operands;
   std::vector<Value> results;
   std::vector<const Place*> places;
-  ir::Type type;  // Of the elements that a load or store moves.
+  ir::Type type;  // Of a load's result, and otherwise of the first operand or, with none, the first result.
   Width width{type};
   std::optional<RegisterId> guard;  // A load happens only in the lanes where this is true.
   Team team;

@@ -29,8 +29,10 @@ void load_elements(Warp& warp, const Statement& statement);
 // results[0] = the pointer to places[0].
 void take_address(Warp& warp, const Statement& statement);
 
-// Control flow. `immediate` is where the lanes that leave go.
+// Runs the model of the instruction's statement.
 void run_model(Warp& warp, const Instruction& instruction);
+
+// Control flow. `immediate` is where the lanes that leave go.
 void jump_always(Warp& warp, const Instruction& instruction);
 void jump_unless(Warp& warp, const Instruction& instruction);        // in[0] is true.
 void jump_unless_below(Warp& warp, const Instruction& instruction);  // in[0] < in[1].

@@ -43,7 +43,7 @@ def _read_shape(hidden_states: torch.Tensor, mask: torch.Tensor | None) -> tuple
     return tokens, _Shape(streams, hidden, hidden_states.dtype, mask is not None)
 
 
-def split_keys(kv: torch.Tensor, hidden_states: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+def _split_keys(kv: torch.Tensor, hidden_states: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     tokens, streams, hidden = check_tensor("hidden_states", hidden_states, (3,))
     if check_tensor("kv", kv, dtypes=(hidden_states.dtype,)) != (tokens, streams + 1, hidden):
         raise OperatorError(f"`kv` must have shape {(tokens, streams + 1, hidden)}, not {tuple(kv.shape)}")
@@ -180,7 +180,7 @@ def engram_gate_fwd(
         weight_fused: float32 (streams, hidden), from `fused_weight`.
         image_token_mask: Tokens where it is True pass unchanged, and save zeros.
     """
-    k, v = split_keys(kv, hidden_states)
+    k, v = _split_keys(kv, hidden_states)
     return forward(hidden_states, k, v, weight_fused, eps, clamp_value, save_for_backward, image_token_mask, inplace)
 
 
@@ -317,8 +317,8 @@ def engram_gate_bwd(
 
     If `k` and `v` are passed apart, so are their gradients.
     """
-    inputs = *split_keys(kv, hidden_states), weight_fused, dot, gate_score, rstd_x, rstd_k
+    inputs = *_split_keys(kv, hidden_states), weight_fused, dot, gate_score, rstd_x, rstd_k
     grad_kv = kv.new_empty(kv.shape)
-    gradients = split_keys(grad_kv, hidden_states)
+    gradients = _split_keys(grad_kv, hidden_states)
     grad_x, partial = backward(grad_out, hidden_states, inputs, clamp_value, image_token_mask, gradients)
     return grad_x, grad_kv, partial

@@ -195,19 +195,16 @@ def _post_kernel(streams: Streams) -> Any:
     return mhc_post
 
 
-def flatten_post_inputs(
-    names: tuple[str, ...], tensors: tuple[torch.Tensor, ...], leading: tuple[int, ...], streams: Streams
+def _flatten_post_inputs(
+    tensors: tuple[torch.Tensor, ...], leading: tuple[int, ...], streams: Streams
 ) -> tuple[torch.Tensor, ...]:
-    """A layer's output, a residual, and the two mixes."""
     count, hidden, _ = streams
+    names = "x", "residual", "post_layer_mix", "comb_res_mix"
     shapes = (hidden,), (count, hidden), (count, 1), (count, count)
     x, residual, post, comb = (
         by_token(name, x, leading, *shape) for name, x, shape in zip(names, tensors, shapes, strict=True)
     )
     return x, residual, post.squeeze(-1), comb
-
-
-_POST_NAMES = "x", "residual", "post_layer_mix", "comb_res_mix"
 
 
 def mhc_post_fwd(
@@ -226,9 +223,7 @@ def mhc_post_fwd(
         comb_res_mix: float32 (..., streams, streams).
     """
     leading, streams = read_streams("residual", residual)
-    inputs = flatten_post_inputs(
-        _POST_NAMES, (x, residual.contiguous(), post_layer_mix, comb_res_mix), leading, streams
-    )
+    inputs = _flatten_post_inputs((x, residual.contiguous(), post_layer_mix, comb_res_mix), leading, streams)
     out = residual.new_empty(residual.shape) if out is None else out
     _post_kernel(streams)(*inputs, by_token("out", out, leading, streams.count, streams.hidden))
     return out
@@ -283,7 +278,7 @@ def mhc_post_bwd(
     leading, streams = read_streams("residual", residual)
     check_tensor("d_o", d_o)
     given = x, residual.contiguous(), post_layer_mix, comb_res_mix
-    inputs = flatten_post_inputs(_POST_NAMES, given, leading, streams)
+    inputs = _flatten_post_inputs(given, leading, streams)
     incoming = by_token("d_o", d_o.contiguous(), leading, streams.count, streams.hidden)
     gradients = [tensor.new_empty(tensor.shape) for tensor in inputs]
     _post_backward_kernel(streams)(*inputs, incoming, *gradients)

@@ -10,7 +10,7 @@ from tilewright.ops._tiling import RowTiling, alloc_rows
 from tilewright.ops.moe._indices import SMALLEST_SUM, local_expert
 from tilewright.ops.moe._topk import TAKEN, group_keys, sort_key, take_best, take_best_of_many, tile_experts
 
-REPLICA_STRIDE = 23333  # Token t of rank r goes to replica (r + t * this) % count of its expert.
+_REPLICA_STRIDE = 23333  # Token t of rank r goes to replica (r + t * this) % count of its expert.
 _LINEAR_SOFTPLUS = 20.0  # From here on, softplus(x) is x in float32.
 
 
@@ -146,7 +146,7 @@ def gate_kernel(gate: Gate) -> Any:
                 expert = T.alloc_var(T.int32, init=T.Select(is_routed, chosen[i, slot], experts + slot - count))
                 weight = T.alloc_var(T.float32, init=T.Select(is_routed, share, 1.0))
                 if "to_physical_map" in given and expert >= 0:
-                    replica = (ep_rank + T.int64(token) * REPLICA_STRIDE) % T.max(logical_count[expert], 1)
+                    replica = (ep_rank + T.int64(token) * _REPLICA_STRIDE) % T.max(logical_count[expert], 1)
                     expert = to_physical_map[expert, replica]
                 if gate.is_tensor_parallel:
                     expert = local_expert(expert, per_rank, tp_rank, num_tp_ranks)

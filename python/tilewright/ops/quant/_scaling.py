@@ -60,7 +60,7 @@ class Scaling(NamedTuple):
         """For data of this shape, which may start with a batch."""
         rows, columns = self.scale_shape(*shape[-2:])
         if self.is_column_major:
-            return new_column_major(like, (*shape[:-2], rows, columns), self.scale_dtype)
+            return _new_column_major(like, (*shape[:-2], rows, columns), self.scale_dtype)
         return like.new_empty((*shape[:-2], rows, columns), dtype=self.scale_dtype)
 
     def check_scales(self, name: str, scales: torch.Tensor, *shape: int) -> None:
@@ -90,7 +90,7 @@ class Scaling(NamedTuple):
 UNUSED = Scaling("e4m3", (1, 1), torch.float64, False)
 
 
-def new_column_major(like: torch.Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
+def _new_column_major(like: torch.Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> torch.Tensor:
     """Columns start at multiples of 16 bytes, as TMA needs."""
     *batch, rows, columns = shape
     pitch = align(rows, 16 // dtype.itemsize)
