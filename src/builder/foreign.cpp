@@ -98,8 +98,9 @@ Expr arithmetic_equivalent(const Builder& builder, const std::string& name, cons
   // C's own names for float32, such as `expf`.
   const std::string stem =
       name.ends_with('f') && name.find('_') == std::string::npos ? name.substr(0, name.size() - 1) : "";
+  const bool is_only_ours = stem == "abs" || stem == "popcount" || stem == "dot4";
   if (const auto* function = ir::find_math_function(stem);
-      function != nullptr && static_cast<size_t>(function->arity) == count) {
+      function != nullptr && static_cast<size_t>(function->arity) == count && !is_only_ours) {
     return apply_function(builder, stem, converted(builder, Scalar::float32, arguments));
   }
   return {};

@@ -92,7 +92,8 @@ Expr on_integers(const Builder& builder, const std::string& name, const Expr& va
 Expr multiplied_out(const Builder& builder, const Expr& base, const Expr& exponent) {
   const auto count = ir::as_integer(exponent);
   if (!count || *count < 0 || *count > (base.type().is_float() ? 16 : 64)) return {};
-  Expr product = *count == 0 ? convert(builder, base.type(), 1) : base;
+  if (*count == 0) return builder.has_effects(base) ? Expr() : convert(builder, base.type(), 1);
+  Expr product = base;
   for (int64_t done = 1; done < *count; ++done) product = apply_binary(builder, ExprKind::multiply, product, base);
   return product;
 }

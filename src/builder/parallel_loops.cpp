@@ -110,9 +110,12 @@ ir::Block finish_parallel(Op loop) {
     const bool is_last = barrier == rest.end();
     ir::Block after;
     if (!is_last) {
-      std::ranges::copy_if(body, std::back_inserter(after),
-                           [](const Op& op) { return op.is(ops::let) && !op.operands[0]->reads_memory; });
-      after.insert(after.end(), barrier + 1, rest.end());
+      after.assign(barrier + 1, rest.end());
+      for (auto earlier = body.rbegin(); earlier != body.rend(); ++earlier) {
+        if (!earlier->is(ops::let) || earlier->operands[0]->reads_memory) continue;
+        if (std::ranges::any_of(after, [&](const Op& later) { return ir::uses(later, earlier->results[0]); }))
+          after.insert(after.begin(), *earlier);
+      }
       require_nothing_crosses(body, *barrier, after);
     }
     // A parallel loop has no next trip to jump to, but a loop of one trip inside it does the same.

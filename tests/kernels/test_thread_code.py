@@ -419,3 +419,40 @@ def test_the_last_block_sees_what_the_others_fenced(run):
     total = np.zeros(1, np.int32)
     run(main, np.zeros(4, np.int32), np.zeros(1, np.int32), total)
     assert total[0] == 10
+
+
+def test_names_that_are_not_needed_again_do_not_cross_a_barrier(run):
+    @T.prim_func
+    def main(a: T.Tensor((64,), "float32"), b: T.Tensor((64,), "float32")):
+        with T.Kernel(1, threads=64):
+            staged = T.alloc_shared((64,), "float32")
+            for i in T.Parallel(64):
+                value, mirror = a[i], 63 - i
+                doubled = value * 2
+                staged[i] = doubled
+                T.sync_threads()
+                b[i] = staged[mirror]
+
+    a = np.arange(64, dtype=np.float32)
+    np.testing.assert_array_equal(run(tilewright.compile(main, out_idx=-1), a), 2 * a[::-1])
+
+
+def test_the_base_of_a_zeroth_power_keeps_its_effect(run):
+    @T.prim_func
+    def main(a: T.Tensor((2,), "float32")):
+        with T.Kernel(1, threads=1):
+            a[0] = T.pow(T.atomic_add(a[1], 1.0, return_prev=True), 0)
+
+    a = np.full(2, 5, np.float32)
+    run(tilewright.compile(main), a)
+    assert a.tolist() == [1, 6]
+
+
+def test_a_pasted_function_is_not_taken_for_one_of_the_compilers_own():
+    @T.prim_func
+    def main(a: T.Tensor((1,), "float32")):
+        with T.Kernel(1, threads=1):
+            T.import_source("__device__ float dot4f(float x, float y, float z) { return x * y + z; }")
+            a[0] = T.call_extern("float32", "dot4f", a[0], a[0], a[0])
+
+    assert tilewright.compile(main, target="sm_90a").get_kernel_source().count("dot4f(") == 2
