@@ -143,3 +143,45 @@ def test_a_header_named_in_the_flags_is_pasted(tmp_path):
 
     flags = ["-include", "tl_templates/cuda/gemm.h", "-O3", "-include", str(header)]
     assert "tanh.approx.f32" in tilewright.compile(main, target="sm_90a", compile_flags=flags).get_ptx()
+
+
+@needs_nvrtc
+@pytest.mark.parametrize("flag", ["-I{}", "-I {}", "--include-path={}"])
+def test_an_edit_of_the_users_own_header_is_seen(flag, tmp_path):
+    folder = tmp_path / "my headers"
+    folder.mkdir()
+
+    @T.prim_func
+    def main(x: T.Tensor((1,), "int32")):
+        with T.Kernel(1, threads=1):
+            T.import_source("#include <mine.h>")
+            x[0] = T.call_extern("int32", "mine")
+
+    cubins = set()
+    for value in 5, 6:
+        (folder / "mine.h").write_text(f"__device__ int mine() {{ return {value}; }}")
+        cubins.add(bytes(tilewright.compile(main, target="sm_90a", compile_flags=[flag.format(folder)]).get_cubin()))
+    assert len(cubins) == 2
+
+
+def test_a_vector_of_8_bit_infinities_does_not_saturate():
+    @T.prim_func
+    def main(x: T.Tensor((512,), "float8_e5m2")):
+        with T.Kernel(1, threads=32):
+            for i in T.Parallel(512):
+                x[i] = T.infinity("float8_e5m2")
+
+    assert "0x7c7c7c7c" in tilewright.compile(main, target="sm_90a").get_kernel_source()
+
+
+def test_a_teams_grid_barrier_does_not_share_an_id_with_the_users():
+    @T.prim_func
+    def main(x: T.Tensor((1,), "int32")):
+        with T.Kernel(2, threads=256):
+            with T.ws(0):
+                T.sync_grid()
+            with T.ws(1):
+                T.sync_threads(15, 128)
+
+    with pytest.raises(tilewright.CompileError, match="needs barrier 15"):
+        tilewright.compile(main, target="sm_90a").get_kernel_source()

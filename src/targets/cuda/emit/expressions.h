@@ -83,6 +83,7 @@ class ExpressionPrinter {
   Code comparison(const ir::Expr& value);
   bool cannot_overflow(const ir::Expr& value) const;
 
+  static uint64_t narrow_float_bits(const ir::Expr& constant);
   Code float_constant(const ir::Expr& value);
   Code float_operation(const ir::Expr& value);
   Code float_function(const ir::Expr& value);

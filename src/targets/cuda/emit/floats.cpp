@@ -100,14 +100,16 @@ void reserve_math_names(Names& names) {
   }
 }
 
+uint64_t ExpressionPrinter::narrow_float_bits(const Expr& constant) {
+  // Conversions saturate, and so does `encode_float`. Only T.infinity gives this one.
+  if (constant.type() == Scalar::float8_e5m2 && std::isinf(constant->real)) return constant->real < 0 ? 0xfc : 0x7c;
+  return runtime::encode_float(constant->real, constant.type().scalar);
+}
+
 Code ExpressionPrinter::float_constant(const Expr& value) {
   const Type type = value.type();
   const double number = value->real;
-  // Conversions saturate, and so does `encode_float`. Only T.infinity gives this one.
-  if (type == Scalar::float8_e5m2 && std::isinf(number))
-    return primary("{}({:#x})", type_name(type), number < 0 ? 0xfc : 0x7c);
-  if (ir::is_narrow_float(type))
-    return primary("{}({:#x})", type_name(type), runtime::encode_float(number, type.scalar));
+  if (ir::is_narrow_float(type)) return primary("{}({:#x})", type_name(type), narrow_float_bits(value));
   const Binding binding = std::signbit(number) ? Binding::unary : Binding::primary;
   if (!std::isfinite(number)) {
     const Code special =

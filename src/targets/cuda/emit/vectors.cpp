@@ -4,7 +4,6 @@
 
 #include "ir/make.h"
 #include "ir/queries.h"
-#include "runtime/float_bits.h"
 #include "targets/cuda/emit/expressions.h"
 
 namespace tilewright::cuda {
@@ -96,7 +95,7 @@ Code ExpressionPrinter::make_vector(const Expr& value) {
       uint64_t word = 0;
       for (int number = 0; number < per_piece; ++number) {
         const Expr& member = members[number];
-        const uint64_t pattern = type.is_float() ? runtime::encode_float(member->real, type.scalar) : member->integer;
+        const uint64_t pattern = type.is_float() ? narrow_float_bits(member) : member->integer;
         word |= (pattern & ((1U << bits) - 1)) << (number * bits);
       }
       pieces.push_back(print(ir::integer(Scalar::uint32, static_cast<int64_t>(word))));

@@ -34,6 +34,11 @@ constexpr auto ignored_flags =
     std::to_array<std::string_view>({"-O", "--expt-", "-expt-", "--extended-lambda", "-std", "--std", "-Xcompiler",
                                      "--compiler-options", "-arch", "-gencode", "-W"});
 
+bool names_own_headers(std::string_view flag) {
+  constexpr std::array prefixes{"-I", "--include-path", "-isystem", "--pre-include"};
+  return std::ranges::any_of(prefixes, [&](std::string_view prefix) { return flag.starts_with(prefix); });
+}
+
 void add_users_flags(std::vector<std::string>& flags, const std::vector<std::string>& wanted) {
   // nvcc lets a flag's value be the next word, and NVRTC does not.
   std::vector<std::string> joined;
@@ -44,6 +49,9 @@ void add_users_flags(std::vector<std::string>& flags, const std::vector<std::str
         last == "-Xptxas" || last == "--ptxas-options" || last == "-Xcompiler" || last == "--compiler-options";
     if (last.empty() || (word.starts_with('-') && !takes_flags)) {
       joined.emplace_back(word);
+    } else if (names_own_headers(last) && last != "-I" &&
+               (last.starts_with("-I") || last.find('=') != std::string::npos)) {
+      joined.back() += format(" {}", word);  // A path with a space in it.
     } else {
       joined.back() += format("{}{}", last.size() == 2 ? "" : "=", word);
     }
@@ -195,8 +203,10 @@ Binary compile_binary(const Source& source, const ir::Options& options, const Ta
     return Compilation({.text = source_that_assembles(*repaired)}, options, flags).entry();
   };
   // The key cannot hold the contents of the user's own headers.
+  const std::string users_flags = join(options.compile_flags, " ");
   const bool has_own_headers = source.text.find("#include \"") != std::string::npos ||
-                               join(options.compile_flags).find("-I") != std::string::npos;
+                               source.text.find("#include </") != std::string::npos ||
+                               std::ranges::any_of(split(users_flags, " \t\n"), names_own_headers);
   const std::string entry =
       has_own_headers ? build() : runtime::cached_binary({tool_chain, join(flags, " "), source.text}, build);
   const size_t end_of_log = entry.find('\0');

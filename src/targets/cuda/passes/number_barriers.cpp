@@ -23,6 +23,14 @@ class Numbering {
         taken_.insert(id);
       if (ids.min == barrier_count - 1) taken_.insert(ids.min);
     });
+    // The emitter has a part of the block meet at the last barrier, around its `sync_grid`.
+    const bool is_last_taken = taken_.contains(barrier_count - 1);
+    walk(kernel.body, Place(kernel, program), [&](ir::Op& op, const Place& place) {
+      if (!op.is(ir::ops::sync_grid) || place.team.count == block_threads_) return;
+      if (is_last_taken)
+        throw ir::CompileError(op.span, "T.sync_grid in a part of the block needs barrier 15, which the kernel names");
+      taken_.insert(barrier_count - 1);
+    });
   }
 
   ir::Block lower(const ir::Op& barrier, const layout::Team& team) {
