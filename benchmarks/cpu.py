@@ -20,6 +20,8 @@ from typing import Any
 sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "examples"))
 
 Clock = Callable[[], float]
+REST_SECONDS = 0.15
+BURST_SECONDS = 0.1
 ATTENTION_TILES = [(128, 128), (256, 128), (64, 64)]
 
 # Twelve independent chains hide the latency of a fused multiply-add on current processors.
@@ -50,6 +52,15 @@ def seconds_for(action: Callable[[], object], clock: Clock) -> float:
     start = clock()
     action()
     return clock() - start
+
+
+def warm_seconds_for(action: Callable[[], object], clock: Clock) -> float:
+    """The best of a burst of calls. The last library's idle threads spin for a while, and first get time to stop."""
+    time.sleep(REST_SECONDS)
+    samples = [seconds_for(action, clock)]
+    while len(samples) < 2 or sum(samples) < BURST_SECONDS:
+        samples.append(seconds_for(action, clock))
+    return min(samples)
 
 
 def peak_of_one_core() -> float:
@@ -128,7 +139,7 @@ def report(case: Case, clock: Clock, rounds: int, peak: float) -> None:
     for result in results:
         np.testing.assert_allclose(result, expected, rtol=0, atol=1e-5 * np.abs(expected).max())
     # Taking turns spreads a change in the machine's load over all of them.
-    times = [[seconds_for(call, clock) for call in calls.values()] for _ in range(rounds)]
+    times = [[warm_seconds_for(call, clock) for call in calls.values()] for _ in range(rounds)]
     best = dict(zip(calls, np.min(times, axis=0), strict=True))
     fastest_peer = min(case.peers, key=best.get)
     print(case.name)
