@@ -56,13 +56,18 @@ def make_options(configs: Mapping[Key, Any], flags: list[str]) -> _core.Options:
     return options
 
 
+# The flags that give up a part of the 950's reserve of UB.
+_ASCEND_RESERVES = {"--cce-disable-vf-stack-reserved-ubuf": 6144, "--cce-disable-asc-reserved-ubuf": 2048}
+
+
 def ascend_settings(
     dialect: str, configs: Mapping[Key, Any], flags: list[str], platform: str | None
 ) -> dict[str, int | str]:
     """The attributes of src/targets/ascend/ops.h."""
     if dialect == "mainline":
         is_automatic = configs.get(Key.TL_ENABLE_AUTO_SCHEDULE, True)
-        return dict.fromkeys(["auto_flags", "auto_cross_flags"], 1 if is_automatic else 0)
+        orders = dict.fromkeys(["auto_flags", "auto_cross_flags"], 1 if is_automatic else 0)
+        return {**orders, "released_bytes": sum(size for flag, size in _ASCEND_RESERVES.items() if flag in flags)}
     last_sync_flag = [flag for flag in flags if flag.startswith("--cce-auto-sync")][-1:]
     switches = {
         "auto_flags": configs.get(Key.TL_ASCEND_AUTO_SYNC),

@@ -9,7 +9,8 @@ __all__ = [
     "Fragment", "Layout", "make_swizzled_layout", "make_wgmma_swizzled_layout", "make_full_bank_swizzled_layout",
     "make_half_bank_swizzled_layout", "make_quarter_bank_swizzled_layout", "make_linear_layout",
     "make_fully_replicated_layout_fragment", "make_gemm_fragment_8x8", "make_gemm_fragment_8x8_transposed",
-    "make_ascend_compact_nz_layout",
+    "make_ascend_compact_nz_layout", "make_ascend_nz_layout", "make_ascend_major_k_layout",
+    "make_ascend_major_mn_layout", "make_ascend_l0c_layout", "make_ascend_sf_layout",
 ]  # fmt: skip
 
 
@@ -35,7 +36,32 @@ def make_linear_layout(buffer: Tile) -> Layout:
 
 def make_ascend_compact_nz_layout(buffer: Tile) -> ColumnBlockedLayout:
     """A UB matrix that T.copy reads and writes in blocks of columns, as T.simd.vsstb stores them."""
-    return ColumnBlockedLayout()
+    return ColumnBlockedLayout(256 // buffer_of(buffer).dtype.bits, 1)
+
+
+def make_ascend_nz_layout(buffer: Tile) -> ColumnBlockedLayout:
+    """The layout of the cube's operands: fractals of 16 rows by 32 bytes, down each block of columns in turn."""
+    return ColumnBlockedLayout(256 // buffer_of(buffer).dtype.bits, 16)
+
+
+def make_ascend_major_k_layout(buffer: Tile, k_align: int = 1) -> ColumnBlockedLayout:
+    """The same, for an operand whose columns are the depth."""
+    return make_ascend_nz_layout(buffer)
+
+
+def make_ascend_major_mn_layout(buffer: Tile, k_align: int = 1) -> ColumnBlockedLayout:
+    """The same, for an operand whose rows are the depth."""
+    return make_ascend_nz_layout(buffer)
+
+
+def make_ascend_l0c_layout(buffer: Tile) -> ColumnBlockedLayout:
+    """The layout of the cube's sums, in fractals of 16 by 16. A UB matrix that has it takes them as they are."""
+    return ColumnBlockedLayout(16, 16)
+
+
+def make_ascend_sf_layout(buffer: Tile) -> ColumnBlockedLayout:
+    """The layout that a product's scales have in L1."""
+    return ColumnBlockedLayout(max(16 // buffer_of(buffer).dtype.bits, 1), 16)
 
 
 def make_fully_replicated_layout_fragment(buffer: Tile, threads: int) -> Fragment:

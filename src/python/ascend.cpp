@@ -52,7 +52,7 @@ void bind_ascend(nb::module_& module) {
       .def("end_vector_function", &ascend::end_vector_function)
       .def("end_mainline_kernel", &ascend::end_mainline_kernel)
       .def("ascend_run", &ascend::run_from)
-      .def("ascend_dense_over", &ascend::dense_over)
+      .def("ascend_tensor_over", &ascend::tensor_over)
       .def("ascend_alias", &ascend::alias);
   // Its groups of cores, and the usable bytes of each memory.
   module.def("ascend_chip", [](bool is_950) {

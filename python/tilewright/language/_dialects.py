@@ -36,7 +36,7 @@ _ONLY_ADAPTER = {
     "gemm_v0|mma": "T.gemm(..., clear_accum=...)",
     "barrier_all": 'T.ascend_pipe_barrier("PIPE_ALL")',
     "sync_all": "T.ascend_sync_inter_arrive and T.ascend_sync_inter_wait",
-    "annotate_address": "T.view, to share a buffer's bytes",
+    "annotate_address": "T.annotate_buffer_addresses, or T.view to share a buffer's bytes",
 }
 _ONLY_MAINLINE = {
     **{re.escape(theirs): f"T.{ours}" for ours, theirs in _PAIRS if theirs not in ("alloc_shared", "print")},
@@ -46,6 +46,7 @@ _ONLY_MAINLINE = {
     "Cube": 'T.Scope("C")',
     "Vector": 'T.Scope("V")',
     "dual_copy": "T.copy, with the rows split by `vid`",
+    "annotate_buffer_addresses": "T.annotate_address",
     "set_atomic_none": "T.tile.atomic_add",
     "ascend_sync_inter_(arrive|wait)": "T.sync_all",
     "ascend_set_copy_pad_value": "T.copy(..., pad_value=...)",

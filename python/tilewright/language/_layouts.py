@@ -102,7 +102,11 @@ class SwizzledLayout(Layout):
 
 
 class ColumnBlockedLayout:
-    """Ascend's NZ order: the rows of the first 32 bytes of columns, then those of the next."""
+    """Ascend's NZ order: the rows of the first block of columns, then those of the next."""
+
+    def __init__(self, columns: int, rows: int) -> None:
+        self.columns = columns
+        self.rows = rows  # The buffer's are padded to a multiple of this.
 
 
 class Fragment(Layout):

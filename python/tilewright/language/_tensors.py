@@ -113,15 +113,16 @@ def empty(*shape: Any, dtype: object = "float32") -> Buffer:
 
 
 def _over(data: Buffer, shape: Shape, dtype: object, strides: Sequence[Value] | None) -> Buffer:
-    """On Ascend, `data` is a bare address: the tensor is dense whatever lies there, and may take a part of a tile."""
-    if strides or not isinstance(data, Buffer) or not program().ascend_dialect():
+    """On Ascend, `data` is a bare address: the tensor ignores the shape there, and may take a part of a tile."""
+    if not isinstance(data, Buffer) or not program().ascend_dialect() or (strides and "shared" in data.scope()):
         return view(data, shape, dtype, strides)
     if "shared" not in data.scope():
         gaps = (stride - math.prod(data.shape[axis + 1 :]) for axis, stride in enumerate(data.strides))
-        if all(node(gap).value == 0 for gap in gaps):
+        if not strides and all(node(gap).value == 0 for gap in gaps):
             return view(data, shape, dtype)
         element = element_dtype(dtype)
-        return Buffer(program().ascend_dense_over(element._type, extents_of(shape), data._handle), element)
+        handle = program().ascend_tensor_over(element._type, extents_of(shape), nodes(strides or ()), data._handle)
+        return Buffer(handle, element)
     extents: list[Any] = [extent.value for extent in extents_of(shape)]
     if not all(isinstance(extent, int) for extent in extents):
         return view(data, shape, dtype)

@@ -116,7 +116,9 @@ class Staged:
                 else:
                     kind = self.annotation(name, is_needed=name not in types)
                     kind = types.get(name, self.body_types.get(name) if kind is None else kind)
-                    bound.arguments[name] = _declare(trace, name, kind)
+                    is_annotated = self.signature.parameters[name].annotation is not inspect.Parameter.empty
+                    is_constant = is_annotated and name not in types and isinstance(kind, int | float | None)
+                    bound.arguments[name] = kind if is_constant else _declare(trace, name, kind)
             returned = self.run(trace, bound.args, bound.kwargs)
             results = [] if returned is None else returned if isinstance(returned, tuple | list) else [returned]
             for result in results:
@@ -168,7 +170,10 @@ def prim_func(func: Callable[..., Any]) -> PrimFunc: ...
 @overload
 def prim_func(*, private: bool = False) -> Callable[[Callable[..., Any]], PrimFunc]: ...
 def prim_func(func: Callable[..., Any] | None = None, *, private: bool = False) -> Any:
-    """Trace a function into a program, now. Each parameter is annotated with a tensor type or a dtype."""
+    """Trace a function into a program, now. Each parameter is annotated with a tensor type or a dtype.
+
+    One that is annotated with a number or None has that value, and calls leave it out.
+    """
     if func is None:
         return prim_func
     staged = Staged(func)

@@ -144,21 +144,100 @@ void add_whole_products(const Extents& extents, const Tile& left, const Tile& ri
   }
 }
 
+// For each row of the left operand or column of the right, the power of two of each block of its depth.
+class Scales {
+ public:
+  Scales(const Work& work, View view, int64_t depth) : blocks_(depth / ascend::scale_block) {
+    if (depth % ascend::scale_step != 0) {
+      work.fail(format("the depth of a block-scaled product is a multiple of {}, not {}", ascend::scale_step, depth),
+                "round it up: a load into L1 fills the rest with zeros");
+    }
+    const int64_t size = ir::Type(view.type).bits() / 8;
+    bytes_ = work.read({view.place, Scalar::uint8, view.offset * size, view.rows, blocks_, view.pitch * size});
+  }
+
+  double at(int64_t line, int64_t step) const {
+    const uint8_t byte = bytes_.bytes()[line * blocks_ + step / ascend::scale_block];
+    return byte == 0xFF ? NAN : std::ldexp(1.0, byte - 127);
+  }
+
+  // Then an operand times its scale is exact in float32.
+  bool is_moderate() const {
+    return std::ranges::all_of(bytes_.bytes(), [](uint8_t byte) { return byte < 239; });
+  }
+
+  void apply(Tile& operand, bool is_left) const {
+    const int64_t depth = blocks_ * ascend::scale_block;
+    const int64_t lines = operand.count / depth;
+    const std::span<float> values = operand.floats();
+    for (int64_t line = 0; line < lines; ++line) {
+      for (int64_t first = 0; first < depth; first += ascend::scale_block) {
+        const auto scale = static_cast<float>(at(line, first));
+        for (int64_t step = first; step < first + ascend::scale_block; ++step) {
+          values[is_left ? line * depth + step : step * lines + line] *= scale;
+        }
+      }
+    }
+  }
+
+  Origin origin(int64_t line) const {
+    return bytes_.origins.empty() ? 0 : std::ranges::max(std::span(bytes_.origins).subspan(line * blocks_, blocks_));
+  }
+
+ private:
+  int64_t blocks_;
+  Tile bytes_;
+};
+
+void add_scaled_products(const Work& work, const Extents& extents, Tile& a, Tile& b, Tile& result) {
+  const auto [rows, columns, depth] = extents;
+  if (depth == 0) return;
+  const Scales left(work, work.views[3], depth);
+  const Scales right(work, work.views[4], depth);
+  for (int64_t row = 0; row < rows; ++row) a.taint(row * depth, left.origin(row));
+  for (int64_t column = 0; column < columns; ++column) b.taint(column, right.origin(column));
+  if (left.is_moderate() && right.is_moderate()) {
+    left.apply(a, true);
+    right.apply(b, false);
+    return add_products(extents, a.floats().data(), b.floats().data(), result.floats().data());
+  }
+  for (int64_t index = 0; index < result.count; ++index) {
+    const int64_t row = index / columns;
+    const int64_t column = index % columns;
+    double sum = result.floats()[index];
+    for (int64_t step = 0; step < depth; ++step) {
+      sum += left.at(row, step) * right.at(column, step) * a.floats()[row * depth + step] *
+             b.floats()[step * columns + column];
+    }
+    result.floats()[index] = static_cast<float>(sum);
+  }
+}
+
 // It sums in float32, as the cube does.
-void run_matmul(const Work& work) {
+void run_matmul(const Work& work, std::array<bool, 2> is_flipped) {
   const View& target = work.views[2];
   const int64_t rows = target.rows;
   const int64_t columns = target.columns;
-  const int64_t depth = work.views[0].columns;
-  if (work.views[0].rows != rows || work.views[1].rows != depth || work.views[1].columns != columns) {
+  const auto extents_of = [&](size_t side) {
+    const View& view = work.views[side];
+    return is_flipped[side] ? std::pair(view.columns, view.rows) : std::pair(view.rows, view.columns);
+  };
+  const auto operand = [&](size_t side) {
+    Tile tile = widened(work.borrow(work.views[side]));
+    return is_flipped[side] ? transposed(tile, work.views[side].rows) : std::move(tile);
+  };
+  const int64_t depth = extents_of(0).second;
+  if (extents_of(0).first != rows || extents_of(1) != std::pair(depth, columns)) {
     work.fail("the extents of this product do not agree", "they must be (m, k), (k, n) and (m, n)");
   }
   if (target.count() == 0) return;
-  const Tile a = widened(work.borrow(work.views[0]));
-  const Tile b = widened(work.borrow(work.views[1]));
+  Tile a = operand(0);
+  Tile b = operand(1);
   Tile result = work.meaningful(work.operands[0]) != 0 ? Tile(target.type, target.count()) : work.borrow(target);
   if (target.type == Scalar::int32) {
     add_whole_products({rows, columns, depth}, a, b, result);
+  } else if (work.views.size() > 3) {
+    add_scaled_products(work, {rows, columns, depth}, a, b, result);
   } else {
     add_products({rows, columns, depth}, a.floats().data(), b.floats().data(), result.floats().data());
   }
@@ -206,7 +285,10 @@ Tile converted(Tile tile, ir::Scalar type, std::string_view rounding) {
 }
 
 Model find_tile_model(const ir::Op& op) {
-  if (op.is(ascend::ops::matmul)) return run_matmul;
+  if (op.is(ascend::ops::matmul)) {
+    const std::array is_flipped{op.attributes.flag("transpose_a"), op.attributes.flag("transpose_b")};
+    return [is_flipped](const Work& work) { run_matmul(work, is_flipped); };
+  }
   if (!op.is(ascend::ops::move)) return nullptr;
   const ir::Attributes& attributes = op.attributes;
   const Move move{attributes.flag("transpose"), attributes.flag("relu"), attributes.has("combiner"),

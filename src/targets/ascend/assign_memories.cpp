@@ -1,4 +1,5 @@
 // Says which memory each on-chip buffer lies in: where `place` puts it, or else where its uses need it.
+#include <algorithm>
 #include <set>
 
 #include "ir/traverse.h"
@@ -6,6 +7,22 @@
 #include "targets/ascend/passes.h"
 
 namespace tilewright::ascend {
+namespace {
+
+// The simplifier may dissolve the loop, so its body becomes a statement of its own.
+void mark_owner(ir::Block& body) {
+  const auto claim = std::ranges::find(body, &ops::own, &ir::Op::info);
+  if (claim == body.end()) return;
+  std::vector<int64_t> ids;
+  for (const ir::Region& region : claim->regions)
+    ids.push_back(static_cast<int64_t>(ir::storage_of(region.buffer)->id));
+  ir::Op trip(owner, {}, {}, {{"buffers", ids}}, claim->span);
+  body.erase(claim);
+  trip.blocks = {std::move(body)};
+  body = {std::move(trip)};
+}
+
+}  // namespace
 
 void assign_memories(LoweredKernel& kernel) {
   using ir::Op;
@@ -17,6 +34,7 @@ void assign_memories(LoweredKernel& kernel) {
     if (is_on_chip && settled.insert(storage).second) kernel.placements[storage].memory = memory;
   };
   ir::rewrite_ops(body, [&](Op op, ir::Block& result) {
+    for (ir::Block& inner : op.blocks) mark_owner(inner);
     if (op.is(ops::vector_function)) {
       kernel.has_threads = kernel.has_threads || op.attributes.text("kind") == "simt";
       ir::for_each_access(op, [&](const ir::Region& region, ir::Access, const Op&) {
@@ -30,6 +48,8 @@ void assign_memories(LoweredKernel& kernel) {
     }
     Placement& placement = kernel.placements[storage];
     if (const auto memory = parse_memory(op.attributes.text("memory"))) settle(storage, *memory);
+    if (op.regions.size() > 1) placement.scales = op.regions[1].buffer;
+    placement.keeps_contents = placement.keeps_contents || op.attributes.flag("keeps_contents");
     if (op.attributes.has("address")) {
       placement.address = op.attributes.integer("address");
       placement.is_fixed = true;

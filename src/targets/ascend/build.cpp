@@ -73,16 +73,24 @@ ir::Region run_from(Builder& builder, const ir::Region& start, const Expr& count
   return {flat, {offset_of(buffer, start.starts)}, {length}};
 }
 
-ir::Buffer dense_over(Builder& builder, ir::Type element, std::vector<ir::Expr> shape, const ir::Buffer& tensor) {
+ir::Buffer tensor_over(Builder& builder, ir::Type element, std::vector<Expr> shape, std::vector<Expr> strides,
+                       const ir::Buffer& tensor) {
   if (tensor->space != ir::Space::global) throw builder.error("`{}` is not in global memory", tensor->name);
-  for (ir::Expr& extent : shape) {
-    if (!extent.type().is_integer()) throw builder.error("an extent must be an integer, not {}", extent.type());
-    extent = builder.snapshot(extent);
+  if (!strides.empty() && strides.size() != shape.size()) {
+    throw builder.error("this tensor has {} axes, but {} strides", shape.size(), strides.size());
+  }
+  for (std::vector<Expr>* sizes : {&shape, &strides}) {
+    for (Expr& size : *sizes) {
+      if (!size.type().is_integer())
+        throw builder.error("an extent or a stride must be an integer, not {}", size.type());
+      size = builder.snapshot(size);
+    }
   }
   return builder.add_buffer({.name = builder.take_name(tensor->name + "_view"),
                              .element = element,
                              .space = ir::Space::global,
                              .shape = std::move(shape),
+                             .strides = std::move(strides),
                              .base = tensor});
 }
 

@@ -15,9 +15,9 @@ std::vector<ir::Expr> begin_statement(builder::Builder& builder, const std::stri
                                       const std::vector<ir::Expr>& extents, const ir::Attributes& attributes);
 // `count` consecutive elements from the start of a region, whatever its extents.
 ir::Region run_from(builder::Builder& builder, const ir::Region& start, const ir::Expr& count);
-// A dense tensor that starts where `tensor` does. Only the simulator can tell whether it stays inside.
-ir::Buffer dense_over(builder::Builder& builder, ir::Type element, std::vector<ir::Expr> shape,
-                      const ir::Buffer& tensor);
+// A tensor that starts where `tensor` does. Only the simulator can tell whether it stays inside.
+ir::Buffer tensor_over(builder::Builder& builder, ir::Type element, std::vector<ir::Expr> shape,
+                       std::vector<ir::Expr> strides, const ir::Buffer& tensor);
 // A buffer over the leading bytes of `source`.
 ir::Buffer alias(builder::Builder& builder, const std::string& name, ir::Type element,
                  const std::vector<int64_t>& shape, const ir::Buffer& source);

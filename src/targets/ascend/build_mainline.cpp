@@ -79,6 +79,72 @@ void check_nothing_escapes(const Block& body) {
   check(check, body);
 }
 
+// Copies and registers find their place in such a view as they are traced. This does the same for single elements.
+void store_in_column_blocks(Builder& builder, Block& body) {
+  std::map<ir::Buffer, ir::Buffer, ir::BufferOrder> stored_forms;
+  ir::for_each_op(body, [&](const Op& op) {
+    if (!op.is(ops::place) || !op.attributes.has("block_columns")) return;
+    const int64_t width = op.attributes.integer("block_columns");
+    const ir::Buffer& view = op.regions[0].buffer;
+    ir::BufferNode stored = *view;
+    stored.base = view;
+    stored.shape.insert(stored.shape.end() - 2, stored.shape.back() / width);
+    stored.shape.back() = width;
+    stored_forms[view] = builder.add_buffer(std::move(stored));
+  });
+  if (stored_forms.empty()) return;
+  ir::for_each_op(body, [&](const Op& op) {
+    const bool is_fill = op.is(ir::ops::fill) && ir::is_whole(op.regions[0]);
+    if (is_fill || op.is(ops::place) || op.is(ops::own) || op.is(ops::simd) || op.is(ops::simd_pair)) return;
+    for (const Region& region : op.regions) {
+      if (!stored_forms.contains(region.buffer) || (region.is_point() && !op.is(ir::ops::copy))) continue;
+      throw ir::CompileError(op.span, "`{}` is stored in blocks of columns, which this cannot follow",
+                             region.buffer->name)
+          .hint("use T.Parallel, or a T.copy outside the vector function");
+    }
+  });
+  ir::rewrite_accesses(body, [&](Region region) {
+    const auto found = stored_forms.find(region.buffer);
+    if (found == stored_forms.end() || !region.is_point()) return region;
+    const Expr column = region.starts.back();
+    region.buffer = found->second;
+    region.starts.insert(region.starts.end() - 2, column / region.buffer->shape.back());
+    region.starts.back() = column % region.buffer->shape.back();
+    return region;
+  });
+}
+
+// A stage says which trip of a pipelined loop a statement works on, so within one trip a lower stage comes first. The
+// others are in stage 0, and a value that reads no memory is ready as soon as its parts are.
+void sort_by_stages(Block& block) {
+  for (Op& op : block) {
+    for (Block& inner : op.blocks) sort_by_stages(inner);
+  }
+  if (std::ranges::count(block, &ops::stage, &Op::info) == 0) return;
+  std::vector<int64_t> open{0};
+  std::map<Expr, int64_t, ir::ExprOrder> ready;
+  std::multimap<int64_t, Op> sorted;
+  for (Op& op : block) {
+    if (op.is(ops::stage)) {
+      op.attributes.has("number") ? open.push_back(op.attributes.integer("number")) : open.pop_back();
+      continue;
+    }
+    int64_t earliest = 0;
+    for (const auto& [variable, stage] : ready) {
+      if (stage > earliest && ir::uses(op, variable)) earliest = stage;
+    }
+    const bool is_pure = op.is(ir::ops::let) && !op.operands[0]->reads_memory;
+    if (!is_pure && earliest > open.back()) {
+      throw ir::CompileError(op.span, "this is in stage {}, but it needs a value of stage {}", open.back(), earliest);
+    }
+    const int64_t stage = is_pure ? earliest : open.back();
+    if (op.blocks.empty() && !op.results.empty()) ready[op.results[0]] = stage;
+    sorted.emplace(stage, std::move(op));
+  }
+  block.clear();
+  for (auto& entry : sorted) block.push_back(std::move(entry.second));
+}
+
 // The mode may be set under run-time conditions, so it becomes a variable on which each store branches.
 void apply_atomic_modes(Builder& builder, Block& body) {
   std::vector<std::string> modes{""};
@@ -146,6 +212,8 @@ void end_vector_function(Builder& builder, const Expr& outer_thread) {
 void end_mainline_kernel(Builder& builder, int64_t vector_cores) {
   builder.kernel().kernel.grid[1] = vector_cores;
   Block& body = builder.innermost().body();
+  sort_by_stages(body);
+  store_in_column_blocks(builder, body);
   check_nothing_escapes(body);
   apply_atomic_modes(builder, body);
   builder::end_kernel(builder);

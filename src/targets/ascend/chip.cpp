@@ -8,7 +8,8 @@ namespace tilewright::ascend {
 namespace {
 
 constexpr int64_t kibibyte = 1024;
-constexpr std::array<std::string_view, 6> memory_names{"UB", "L1", "L0A", "L0B", "L0C", "GM"};
+constexpr std::array<std::string_view, 9> memory_names{"UB",      "L1",      "L0A", "L0B", "L0C",
+                                                       "SCALE_A", "SCALE_B", "SS",  "GM"};
 constexpr std::array<std::string_view, pipe_count> pipe_names{"S", "V", "M", "MTE1", "MTE2", "MTE3", "FIX"};
 
 template <typename Enumeration>
@@ -29,6 +30,8 @@ Capacity capacity_of(Chip chip, Memory memory, bool has_threads) {
   };
   if (memory == Memory::l1) return plain(512 * kibibyte, 512);
   if (memory == Memory::l0c) return plain((is_a5 ? 256 : 128) * kibibyte, 1024);
+  if (memory == Memory::ss) return plain(is_a5 ? 3 * kibibyte : 0, block_bytes);
+  if (is_scale_memory(memory)) return plain(is_a5 ? 64 * kibibyte / scale_shrink : 0, block_bytes);
   if (memory != Memory::ub) return plain(64 * kibibyte, 512);
   if (!is_a5) return {192 * kibibyte, 192 * kibibyte - 256, block_bytes, "the runtime"};
   if (has_threads) return {256 * kibibyte, 216 * kibibyte, block_bytes, "the runtime and the SIMT data cache"};
@@ -51,7 +54,7 @@ std::optional<Pipe> path_between(Chip chip, Memory source, Memory destination) {
   if (source == global && (destination == ub || destination == l1)) return Pipe::mte2;
   if (source == ub && (destination == global || (is_a5 && destination == l1))) return Pipe::mte3;
   if (source == ub && destination == ub) return Pipe::v;
-  if (source == l1 && (destination == l0a || destination == l0b)) return Pipe::mte1;
+  if (source == l1 && (destination == l0a || destination == l0b || is_scale_memory(destination))) return Pipe::mte1;
   if (source == l0c && (destination == global || destination == l1 || (is_a5 && destination == ub))) return Pipe::fix;
   return std::nullopt;
 }

@@ -1,7 +1,8 @@
 // Gives each statement to the core that can run it, and then makes a program for each kind of core.
 //
 // Tile work and flags go by their pipes and memories. Scalar code runs on both, since each needs the same loops and
-// addresses, unless it depends on UB, which only a vector core can read.
+// addresses, unless it depends on UB, which only a vector core can read. A store to SS is the cube's, unless it
+// differs between the vector cores.
 #include <algorithm>
 #include <set>
 
@@ -38,6 +39,8 @@ class CoreAssigner {
       count = from_ub_.size();
       follow_ub(body);
     }
+    differing_ = {kernel_.kernel.block_index[1]->id};
+    place_shared_stores(body, ir::any_op(body, [](const Op& op) { return core_of(op) == Core::cube; }));
     place_other_flags(body);
     ir::for_each_op(body, [&](const Op& op) { check(op); });
   }
@@ -50,7 +53,7 @@ class CoreAssigner {
     if (const auto core = core_with(pipe_of(op, kernel_))) return core;
     for (const ir::Region& region : op.regions) {
       const Memory memory = kernel_.memory_of(region.buffer);
-      if (memory != Memory::global) return memory == Memory::ub ? Core::vector : Core::cube;
+      if (memory != Memory::global && memory != Memory::ss) return memory == Memory::ub ? Core::vector : Core::cube;
     }
     return std::nullopt;
   }
@@ -104,8 +107,33 @@ class CoreAssigner {
       ir::for_each_op_within(op, [&](const Op& inner) {
         if (core_of(inner) == Core::cube) refuse_ub(inner);
         for (const Expr& result : inner.results) from_ub_.insert(result->id);
-        if (inner.is(ir::ops::store)) from_ub_.insert(ir::storage_of(inner.regions[0].buffer)->id);
+        if (inner.is(ir::ops::store) && !is_shared_store(inner))
+          from_ub_.insert(ir::storage_of(inner.regions[0].buffer)->id);
       });
+    }
+  }
+
+  bool is_shared_store(const Op& op) const {
+    return op.is(ir::ops::store) && kernel_.memory_of(op.regions[0].buffer) == Memory::ss;
+  }
+
+  void place_shared_stores(Block& block, bool is_for_cube) {
+    for (Op& op : block) {
+      if (core_of(op)) continue;
+      bool is_uniform = is_for_cube;
+      ir::for_each_expr(op, [&](const Expr& value) {
+        is_uniform = is_uniform && !ir::any_node(value, [&](const Expr& node) {
+                       return node->buffer ? differing_.contains(ir::storage_of(node->buffer)->id)
+                                           : node.is(ir::ExprKind::variable) && differing_.contains(node->id);
+                     });
+      });
+      if (is_shared_store(op)) {
+        set_core(op, is_uniform ? Core::cube : Core::vector);
+      } else if (!is_uniform) {
+        for (const Expr& result : op.results) differing_.insert(result->id);
+        if (op.is(ir::ops::store)) differing_.insert(ir::storage_of(op.regions[0].buffer)->id);
+      }
+      for (Block& inner : op.blocks) place_shared_stores(inner, is_uniform);
     }
   }
 
@@ -152,7 +180,12 @@ class CoreAssigner {
     for (const Use& use : own_uses(op, kernel_)) {
       const Memory memory = kernel_.memory_of(use.region.buffer);
       const bool is_tile_work = use.pipe != Pipe::s && use.pipe != Pipe::v;
-      if (is_tile_work || memory == Memory::ub || memory == Memory::global || op.is(ops::dump)) continue;
+      if (memory == Memory::ss && use.pipe != Pipe::s) {
+        throw ir::CompileError(op.span, "`{}` is in SS, which only scalar code can reach", use.region.buffer->name)
+            .hint("read it into a name first");
+      }
+      if (is_tile_work || memory == Memory::ss || memory == Memory::ub || memory == Memory::global || op.is(ops::dump))
+        continue;
       throw ir::CompileError(op.span, "`{}` is in {}, whose elements only copies and products can reach",
                              use.region.buffer->name, memory)
           .hint(memory == Memory::l0c ? "have the first product clear it, or copy it out" : "prepare the values in UB");
@@ -170,7 +203,8 @@ class CoreAssigner {
   }
 
   LoweredKernel& kernel_;
-  std::set<uint64_t> from_ub_;  // The ids of variables and locals.
+  std::set<uint64_t> from_ub_;    // The ids of variables and locals.
+  std::set<uint64_t> differing_;  // Those that depend on which vector core this is.
 };
 
 Block part_for(const Block& block, Core core) {

@@ -34,7 +34,8 @@ class HandOffPlanner {
 
   void run() {
     std::vector<const Op*> path;
-    find_sites(body_, path, Core::vector);
+    has_cube_work_ = ir::any_op(body_, [](const Op& op) { return core_of(op) == Core::cube; });
+    find_sites(body_, path, std::nullopt);
     const bool has_own_flags = ir::any_op(body_, [](const Op& op) { return op.is(ops::set_cross_flag); });
     const bool is_adapter = kernel_.kernel.attributes.text("dialect") == "adapter";
     for (const auto& [buffer, sites] : sites_) {
@@ -73,12 +74,16 @@ class HandOffPlanner {
     int64_t id = 0;
   };
 
-  void find_sites(const Block& block, std::vector<const Op*>& path, Core around) {
+  void find_sites(const Block& block, std::vector<const Op*>& path, std::optional<Core> around) {
     for (const Op& op : block) {
       path.push_back(&op);
-      const Core core = core_of(op).value_or(around);
+      const std::optional<Core> core = core_of(op) ? core_of(op) : around;
       for (const Use& use : op.is(ops::dump) ? std::vector<Use>{} : own_uses(op, kernel_)) {
-        sites_[use.storage()].push_back({path, core, use.pipe, use.writes, use.region});
+        std::vector<Site>& sites = sites_[use.storage()];
+        sites.push_back({path, core.value_or(Core::vector), use.pipe, use.writes, use.region});
+        if (!core && has_cube_work_ && kernel_.memory_of(use.storage()) == Memory::ss) {
+          sites.push_back({path, Core::cube, use.pipe, use.writes, use.region});
+        }
       }
       for (size_t index = 0; index < op.blocks.size() && !op.is(ops::vector_function); ++index) {
         find_sites(op.blocks[index], path, core);
@@ -106,6 +111,17 @@ class HandOffPlanner {
     });
   }
 
+  // Whether one of its blocks holds all its uses, and so orders them against those of its next run.
+  bool has_one_user_block(const Op& op, size_t depth) const {
+    return std::ranges::any_of(op.blocks, [&](const Block& block) {
+      return std::ranges::all_of(sites_.at(buffer_), [&](const Site& site) {
+        if (depth >= site.path.size() || site.path[depth] != &op) return true;
+        return depth + 1 < site.path.size() &&
+               std::ranges::any_of(block, [&](const Op& inner) { return &inner == site.path[depth + 1]; });
+      });
+    });
+  }
+
   // In a loop the statements are gone through twice, for what the next trip must wait for.
   void order(const Block& block, size_t depth, bool is_repeated) {
     for (const Core from : {Core::cube, Core::vector}) {
@@ -113,7 +129,7 @@ class HandOffPlanner {
       for (size_t step = 0; step < block.size() * (is_repeated ? 2 : 1); ++step) {
         const Op& op = block[step % block.size()];
         const bool is_next_trip = step >= block.size();
-        const bool is_own_affair = last && &block[*last] == &op && op.blocks.size() == 1;
+        const bool is_own_affair = last && &block[*last] == &op && has_one_user_block(op, depth);
         if (last && uses_on(op, depth, opposite(from))) {
           if (!is_own_affair) add_edge(&block[*last], &op, from, is_next_trip);
           if (!is_own_affair) require_no_jump(block, *last, step);
@@ -205,13 +221,14 @@ class HandOffPlanner {
       if (!id) throw ir::CompileError(op.span, "this id must be a constant, so that the compiler's flags can avoid it");
       taken.insert(*id % cross_flag_ids);
     });
+    const bool has_barrier = ir::any_op(body_, [](const Op& op) { return op.is(ops::sync_all); });
+    const int limit = kernel_.chip == Chip::a5 && !has_barrier ? cross_flag_ids : user_cross_flag_ids;
     std::array<int64_t, 2> next{};
     for (Edge& edge : edges_) {
       int64_t& id = next[static_cast<size_t>(edge.from)];
       while (taken.contains(id)) ++id;
-      if (id >= user_cross_flag_ids) {
-        throw ir::CompileError(edge.after->span, "the cores have more hand-offs than their {} flags",
-                               user_cross_flag_ids)
+      if (id >= limit) {
+        throw ir::CompileError(edge.after->span, "the cores have more hand-offs than their {} flags", limit)
             .hint("hand several buffers over at the same place");
       }
       edge.id = id++;
@@ -258,6 +275,7 @@ class HandOffPlanner {
   LoweredKernel& kernel_;
   Block& body_;
   std::map<Buffer, std::vector<Site>, ir::BufferOrder> sites_;
+  bool has_cube_work_ = false;
   Buffer buffer_;
   std::vector<Edge> edges_;
 };

@@ -61,10 +61,12 @@ LoweredKernel lower_kernel(const ir::Kernel& traced, ir::Program& program) {
   clear_accumulators(kernel);
   lower_vector_work(kernel, program);
   route_through_workspaces(kernel, program);
+  prepare_scales(kernel);
   lower_copies(kernel, program);
   stage_products(kernel);
   passes::guard_accesses(kernel.kernel, program);
   assign_cores(kernel);
+  route_to_vector_cores(kernel);
   kernel = schedule(kernel, program, program.options.allows("pipelining"));
   if (!program.options.disabled.empty()) omit_disabled_flags(kernel, program.options);
   list_buffers(kernel, program);
@@ -76,6 +78,12 @@ LoweredKernel lower_kernel(const ir::Kernel& traced, ir::Program& program) {
 Memory LoweredKernel::memory_of(const ir::Buffer& buffer) const {
   const auto found = placements.find(ir::storage_of(buffer));
   return found == placements.end() ? Memory::global : found->second.memory;
+}
+
+Capacity LoweredKernel::capacity(Memory memory) const {
+  Capacity result = capacity_of(chip, memory, has_threads);
+  if (memory == Memory::ub) result.usable += kernel.attributes.integer("released_bytes");
+  return result;
 }
 
 bool is_on(const LoweredKernel& kernel, std::string_view option) {

@@ -15,6 +15,9 @@ struct Placement {
   int64_t versions = 1;
   bool is_fixed = false;  // Its address was given, not planned.
   bool has_given_versions = false;
+  bool keeps_contents = false;  // A trip that writes nothing reads the version that was written last.
+  ir::Buffer scales;          // Of a tile in L0A or L0B. They have its versions, and an address that follows from its.
+  bool holds_scales = false;  // In L1 too they have a layout of their own.
 };
 using Placements = std::map<ir::Buffer, Placement, ir::BufferOrder>;  // By storage, never by view.
 
@@ -29,6 +32,7 @@ struct LoweredKernel {
   bool has_threads = false;  // It holds a SIMT function, whose data cache takes part of UB.
 
   Memory memory_of(const ir::Buffer& buffer) const;  // `global` for what has no placement.
+  Capacity capacity(Memory memory) const;
 };
 
 struct Lowered {

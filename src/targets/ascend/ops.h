@@ -5,6 +5,7 @@
 //   chip            "a3" or "a5".
 //   shares_rows     The source describes both vector cores as one; the compiler halves its UB buffers.
 //   auto_flags, auto_cross_flags, reuse_memory      The compiler orders pipes, orders cores, overlaps dead buffers.
+//   released_bytes  How much of the reserve of UB its compile flags give up.
 //   scalar_flags    Even without `auto_flags`, it orders pipe V after itself, and the scalar unit with every pipe.
 //
 // On-chip buffers are shared buffers or fragments; `place` or their use says in which memory. Locals belong to the
@@ -24,8 +25,13 @@ inline constexpr int any = OpInfo::any;
 
 // ---- As traced. Lowering removes these, and the portable `copy`, `fill`, `reduce` and `parallel`. ----
 
-// place [buffer] {memory, address, versions}, each optional. Holds for the whole kernel.
-inline constexpr OpInfo place{.name = "ascend.place", .regions = 1};
+// place [buffer, its scales?] {memory, address, versions, keeps_contents, block_columns}, each optional. Holds for the
+// whole kernel.
+inline constexpr OpInfo place{.name = "ascend.place", .regions = 1, .has_extra_regions = true};
+// own [buffers]. Each trip of the loop that it stands in has the next version of these, with whatever that holds.
+inline constexpr OpInfo own{.name = "ascend.own", .has_extra_regions = true};
+// stage {number?} opens a stage, or with no number closes one. The builder sorts each block by them.
+inline constexpr OpInfo stage{.name = "ascend.stage"};
 // scope {core}: only the "cube" core or the "vector" cores run the body.
 inline constexpr OpInfo scope{.name = "ascend.scope", .blocks = 1, .is_pure = true};
 // copy [source, destination] (padding?) {`move`'s}. A point takes the other side's extents. What both boxes have,
@@ -42,9 +48,16 @@ inline constexpr OpInfo set_atomic{.name = "ascend.set_atomic"};
 // `rows` and `columns` are the destination's. With `combiner` it is atomic. `vector_core` says whose UB the cube
 // writes. The memories give the pipe (`path_between`).
 inline constexpr OpInfo move{.name = "ascend.move", .operands = any, .regions = 2, .access = {read, write}};
-// matmul [a, b, c] (clear) {transpose_a, transpose_b}. c = (clear ? 0 : c) + a b, with c in L0C, on pipe M.
-// Lowering stages operands that lie in L1 through L0A and L0B, and leaves no transposes.
-inline constexpr OpInfo matmul{.name = "ascend.matmul", .operands = 1, .regions = 3, .access = {read, read, update}};
+// matmul [a, b, c, scales of a?, scales of b?] (clear) {transpose_a, transpose_b}. c = (clear ? 0 : c) + a b, with c in
+// L0C, on pipe M. Scales have a row for each row of a or column of b, whose bytes are powers of two in E8M0.
+// Lowering stages operands that lie in L1 through L0A and L0B, and leaves transposes only on four-bit floats with
+// odd extents.
+inline constexpr OpInfo matmul{.name = "ascend.matmul",
+                               .operands = 1,
+                               .regions = 3,
+                               .access = {read, read, update},
+                               .has_extra_regions = true,
+                               .extra_access = read};
 // vector [destination, sources...] (scalars) {function, ...}. One function of functions.h, in UB, on pipe V.
 // With {scratch}, the last region is no source: the function may destroy its contents.
 inline constexpr OpInfo vector{.name = "ascend.vector",
@@ -107,6 +120,8 @@ inline constexpr OpInfo printf{.name = "ascend.printf", .operands = any};
 inline constexpr OpInfo dump{.name = "ascend.dump", .regions = 1, .access = {read}};
 
 inline constexpr std::array all{&place,
+                                &own,
+                                &stage,
                                 &scope,
                                 &copy,
                                 &move,

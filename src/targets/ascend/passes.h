@@ -6,7 +6,9 @@
 
 namespace tilewright::ascend {
 
-// These two live only between passes.
+// These live only between passes.
+// owner {buffers}, by their ids: the body of a loop that the author named as the one to change their versions.
+inline constexpr ir::OpInfo owner{.name = "ascend.owner", .blocks = 1, .is_pure = true};
 // turn [buffers] {count}: the body has the next version of each buffer, and keeps nothing in them from before.
 inline constexpr ir::OpInfo turn{.name = "ascend.turn", .has_extra_regions = true, .blocks = 1};
 // fence {from, to}: a set and its wait, with an id still to be chosen.
@@ -18,15 +20,21 @@ bool is_on(const LoweredKernel& kernel, std::string_view option);
 // From `assign_cores` to `split_cores`, a statement may say which core runs it. Both run the others.
 std::optional<Core> core_of(const ir::Op& op);
 void set_core(ir::Op& op, Core core);
+// Of a product's left (0) or right (1) operand, as it is stored.
+bool is_flipped(const ir::Op& product, size_t side);
+size_t depth_axis(const ir::Op& product, size_t side);
+inline bool is_scaled(const ir::Op& op) { return op.is(ops::matmul) && op.regions.size() > 3; }
 
 void assign_memories(LoweredKernel& kernel);
 void share_rows(LoweredKernel& kernel);
 void clear_accumulators(LoweredKernel& kernel);
 void lower_vector_work(LoweredKernel& kernel, const ir::Program& program);
 void route_through_workspaces(LoweredKernel& kernel, ir::Program& program);
+void prepare_scales(LoweredKernel& kernel);
 void lower_copies(LoweredKernel& kernel, const ir::Program& program);
 void stage_products(LoweredKernel& kernel);
 void assign_cores(LoweredKernel& kernel);
+void route_to_vector_cores(LoweredKernel& kernel);
 void add_versions(LoweredKernel& kernel, bool may_choose);
 void insert_hand_offs(LoweredKernel& kernel);
 void split_cores(LoweredKernel& kernel, const ir::Program& program);

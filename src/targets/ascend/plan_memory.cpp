@@ -26,13 +26,15 @@ struct Tenant {
   int64_t end() const { return placement->address + bytes(); }
 };
 
-// The cube's memories hold whole fractals: 16 rows of 32 bytes, or of 16 accumulators.
-int64_t padded_bytes(const Buffer& buffer, Memory memory, int64_t alignment) {
+// The cube's memories hold whole fractals: 16 rows of 32 bytes, or of 16 accumulators, or of a pair of scales.
+int64_t padded_bytes(const Buffer& buffer, const Placement& placement, int64_t alignment) {
+  const Memory memory = placement.memory;
   std::vector<int64_t> shape = ir::constant_shape(buffer);
   int64_t bits = buffer->element.bits();
-  if (memory != Memory::ub && shape.size() >= 2) {
+  if (memory != Memory::ub && memory != Memory::ss && shape.size() >= 2) {
     shape.rbegin()[1] = round_up(shape.rbegin()[1], 16);
-    shape.back() = round_up(shape.back(), memory == Memory::l0c ? 16 : ceil_divide(block_bytes * 8, bits));
+    const int64_t row_bits = placement.holds_scales ? 16 : block_bytes * 8;
+    shape.back() = round_up(shape.back(), memory == Memory::l0c ? 16 : ceil_divide(row_bits, bits));
   }
   for (const int64_t extent : shape) bits *= extent;
   return round_up(ceil_divide(bits, 8), alignment);
@@ -98,18 +100,34 @@ bool pack_with_reuse(std::vector<Tenant>& tenants, const Capacity& capacity) {
   });
 }
 
+// The mainline dialect shares bytes only through views.
+void require_apart(const std::vector<Tenant>& tenants) {
+  for (const Tenant& one : tenants) {
+    for (const Tenant* other = tenants.data(); other != &one && one.placement->is_fixed; ++other) {
+      if (!other->placement->is_fixed || one.placement->address >= other->end() ||
+          other->placement->address >= one.end())
+        continue;
+      throw ir::CompileError(one.buffer->span, "`{}` is given bytes {} to {}, and `{}` has {} to {}", one.buffer->name,
+                             one.placement->address, one.end() - 1, other->buffer->name, other->placement->address,
+                             other->end() - 1)
+          .hint("leave room for every version, or share a buffer with T.view");
+    }
+  }
+}
+
 bool fits(LoweredKernel& kernel, Memory memory) {
-  const Capacity capacity = capacity_of(kernel.chip, memory, kernel.has_threads);
+  const Capacity capacity = kernel.capacity(memory);
   std::vector<Tenant> tenants;
   for (auto& [buffer, placement] : kernel.placements) {
     if (placement.memory != memory) continue;
-    placement.version_bytes = padded_bytes(buffer, memory, capacity.alignment);
+    placement.version_bytes = padded_bytes(buffer, placement, capacity.alignment);
     if (placement.address < 0 || placement.address % capacity.alignment != 0) {
       throw ir::CompileError(buffer->span, "`{}` is given the address {}, off the {}-byte grid of {}", buffer->name,
                              placement.address, capacity.alignment, memory);
     }
     tenants.push_back({buffer, &placement});
   }
+  if (kernel.kernel.attributes.text("dialect") == "mainline") require_apart(tenants);
   const int64_t side_by_side = pack(tenants, capacity.alignment);
   if (side_by_side <= capacity.usable) return true;
   // The adapter keeps this reserve only when it plans, and kernels that fill the whole of UB are common.
@@ -118,14 +136,35 @@ bool fits(LoweredKernel& kernel, Memory memory) {
     kernel.kernel.remarks.push_back({kernel.kernel.span, format("the buffers reach into the reserve of {}", memory)});
     return true;
   }
+  if (memory == Memory::ss) return false;
   if (!is_on(kernel, "reuse_memory") && memory != Memory::l0a && memory != Memory::l0b) return false;
   Block& own = memory == Memory::ub ? kernel.vector : kernel.cube;
   const Block& other = memory == Memory::ub ? kernel.cube : kernel.vector;
   for (Tenant& tenant : tenants) {
     // A ring's flags, and those between the cores, protect only the buffer that they are for.
-    if (tenant.placement->versions == 1 && !is_used_in(other, tenant.buffer)) find_lifetime(tenant, own, kernel);
+    if (tenant.placement->versions > 1 || is_used_in(other, tenant.buffer)) continue;
+    find_lifetime(tenant, own, kernel);
+    if (!tenant.placement->scales || !is_used_in(own, tenant.placement->scales)) continue;
+    Tenant scales{tenant.placement->scales};
+    find_lifetime(scales, own, kernel);
+    tenant.first = std::min(tenant.first, scales.first);
+    tenant.last = std::max(tenant.last, scales.last);
   }
   return pack_with_reuse(tenants, capacity);
+}
+
+void place_scales(LoweredKernel& kernel) {
+  for (const auto& [buffer, data] : kernel.placements) {
+    const auto found = data.scales ? kernel.placements.find(data.scales) : kernel.placements.end();
+    if (found == kernel.placements.end()) continue;
+    Placement& scales = found->second;
+    scales.address = data.address / scale_shrink;
+    scales.version_bytes = data.version_bytes / scale_shrink;
+    scales.versions = data.versions;
+    if (ir::byte_count(data.scales) <= scales.version_bytes) continue;
+    throw ir::CompileError(data.scales->span, "`{}` has {} bytes, but `{}` has room for {} bytes of scales",
+                           data.scales->name, ir::byte_count(data.scales), buffer->name, scales.version_bytes);
+  }
 }
 
 std::string with_commas(int64_t number) {
@@ -151,7 +190,7 @@ std::vector<std::string> itemise(const LoweredKernel& kernel, Memory memory) {
     top = std::max(top, placement.address + bytes);
   }
   if (items.empty()) return {};
-  const Capacity capacity = capacity_of(kernel.chip, memory, kernel.has_threads);
+  const Capacity capacity = kernel.capacity(memory);
   std::vector<std::string> lines{
       format("{}: {} of {} usable bytes", memory, with_commas(top), with_commas(capacity.usable))};
   if (capacity.usable != capacity.physical) {
@@ -163,11 +202,15 @@ std::vector<std::string> itemise(const LoweredKernel& kernel, Memory memory) {
 }
 
 std::optional<ir::CompileError> plan_memory(LoweredKernel& kernel) {
+  for (const auto& [buffer, placement] : kernel.placements) {
+    if (!placement.scales || is_used_in(kernel.cube, buffer) || !is_used_in(kernel.cube, placement.scales)) continue;
+    throw ir::CompileError(placement.scales->span, "scales are loaded for `{}`, which is never used", buffer->name);
+  }
   std::erase_if(kernel.placements, [&](const auto& entry) {
     return !is_used_in(kernel.cube, entry.first) && !is_used_in(kernel.vector, entry.first);
   });
   for (const Memory memory : on_chip_memories) {
-    if (fits(kernel, memory)) continue;
+    if (is_scale_memory(memory) || fits(kernel, memory)) continue;
     ir::CompileError error(kernel.kernel.span, "this kernel's buffers do not fit in the {} of the {}", memory,
                            kernel.chip);
     error.note("{}", join(itemise(kernel, memory), "\n     "));
@@ -175,6 +218,7 @@ std::optional<ir::CompileError> plan_memory(LoweredKernel& kernel) {
                           ? "use smaller tiles, or fewer versions"
                           : "use smaller tiles, or let buffers share addresses with TL_ASCEND_MEMORY_PLANNING");
   }
+  place_scales(kernel);
   return std::nullopt;
 }
 

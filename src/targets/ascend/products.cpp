@@ -36,10 +36,18 @@ struct Product {
   int64_t bytes(size_t side) const { return round_up(room[side], fractal_rows) * slice * bits / 8; }
 };
 
-bool is_flipped(const Op& op, size_t side) { return op.attributes.flag(side == 0 ? "transpose_a" : "transpose_b"); }
-// Of an operand as it is stored.
-size_t depth_axis(const Op& op, size_t side) {
-  return op.regions[side].starts.size() - (is_flipped(op, side) == (side == 1) ? 1 : 2);
+// Whether a four-bit tile on the chip may have an odd number of rows. Turned over, they would end inside a byte.
+bool has_odd_packed_rows(const LoweredKernel& kernel) {
+  return ir::any_op(kernel.kernel.body, [](const Op& op) {
+    return std::ranges::any_of(op.regions, [](const Region& region) {
+      const ir::Buffer& buffer = region.buffer;
+      if (buffer->element != Scalar::float4_e2m1fn || buffer->space == ir::Space::global || region.extents.size() < 2) {
+        return false;
+      }
+      return std::ranges::any_of(std::array{&buffer->shape, &region.starts, &region.extents},
+                                 [](const auto* axes) { return !ir::is_constant(axes->rbegin()[1] % 2, 0); });
+    });
+  });
 }
 
 void check_operands(const Op& op, const LoweredKernel& kernel) {
@@ -89,7 +97,7 @@ Product product_of(const Op& op, const LoweredKernel& kernel) {
     throw ir::CompileError(op.span, "a product has at most {} rows and columns", longest_side);
   }
   product.most_depth = bound(0, depth_axis(op, 0));
-  const int64_t step = std::max(block_bytes * 8 / product.bits, fractal_rows);
+  const int64_t step = is_scaled(op) ? scale_step : std::max(block_bytes * 8 / product.bits, fractal_rows);
   const int64_t half = capacity_of(kernel.chip, Memory::l0a, false).usable / 2;
   const int64_t fits = half * 8 / product.bits / round_up(std::ranges::max(product.room), fractal_rows);
   product.slice = std::clamp(fits / step * step, step, round_up(product.most_depth, step));
@@ -98,7 +106,7 @@ Product product_of(const Op& op, const LoweredKernel& kernel) {
 
 class Stager {
  public:
-  explicit Stager(LoweredKernel& kernel) : kernel_(kernel) {}
+  Stager(LoweredKernel& kernel, bool keeps_packed) : kernel_(kernel), keeps_packed_(keeps_packed) {}
 
   void run() {
     std::array<int64_t, 2> bytes{};
@@ -119,6 +127,13 @@ class Stager {
                                        .origin = ir::Origin::scratch});
       kernel_.placements[stages_[side]] = {
           .memory = side == 0 ? Memory::l0a : Memory::l0b, .versions = versions, .has_given_versions = true};
+      if (!ir::any_op(kernel_.kernel.body, [](const Op& op) { return is_scaled(op); })) continue;
+      ir::BufferNode scales = *stages_[side];
+      scales.name += "_scales";
+      scales.shape = {bytes[side] / scale_shrink};
+      Placement& data = kernel_.placements[stages_[side]];
+      data.scales = ir::make_buffer(scales);
+      kernel_.placements[data.scales] = {.memory = side == 0 ? Memory::scale_a : Memory::scale_b};
     }
     ir::rewrite_ops(kernel_.kernel.body, [&](Op op, Block& result) {
       op.is(ops::matmul) && is_staged(op) ? stage(op, result) : result.push_back(std::move(op));
@@ -142,17 +157,36 @@ class Stager {
       view.base = stages_[side];
       view.shape = {product.room[side], ir::as_integer(depth).value_or(product.slice)};
       std::vector<Expr> extents{product.outer[side], depth};
-      if (side == 1) {
+      const bool keeps_flip = is_flipped(op, side) && keeps_packed_ && product.bits == 4;
+      if (keeps_flip) matmul.attributes.set(side == 0 ? "transpose_a" : "transpose_b", 1);
+      if ((side == 1) != keeps_flip) {
         std::ranges::reverse(view.shape);
         std::ranges::reverse(extents);
       }
       const Region target{ir::make_buffer(view), {0, 0}, extents};
       body.push_back(Op(ops::move, {source, target},
                         {extents[0], extents[1], source.buffer->shape.back(), view.shape[1]}, {}, op.span));
-      if (is_flipped(op, side)) body.back().attributes.set("transpose", 1);
+      if (is_flipped(op, side) && !keeps_flip) body.back().attributes.set("transpose", 1);
       matmul.regions.push_back(target);
     }
     matmul.regions.push_back(op.regions[2]);
+    for (size_t side = 0; side < 2 && is_scaled(op); ++side) {
+      Region source = op.regions[3 + side];
+      const int64_t covered = scale_block * source.buffer->element.bits() / 8;
+      source.starts.back() = source.starts.back() + first / covered;
+      source.extents.back() = depth / covered;
+      const ir::Buffer& scales = kernel_.placements.at(stages_[side]).scales;
+      ir::BufferNode view = *scales;
+      view.element = source.buffer->element;
+      view.base = scales;
+      view.shape = {product.room[side], ir::as_integer(depth).value_or(product.slice) / covered};
+      const Region target{ir::make_buffer(view), {0, 0}, {product.outer[side], source.extents.back()}};
+      body.push_back(Op(ops::move, {source, target},
+                        {target.extents[0], target.extents[1], source.buffer->shape.back(), view.shape[1]}, {},
+                        op.span));
+      result.regions.push_back(ir::whole(scales));
+      matmul.regions.push_back(target);
+    }
     body.push_back(std::move(matmul));
     return result;
   }
@@ -177,19 +211,24 @@ class Stager {
   }
 
   LoweredKernel& kernel_;
+  bool keeps_packed_;
   std::array<ir::Buffer, 2> stages_;
 };
 
-// Only moves write L0A and L0B, so an operand that lies there transposed can be turned over on its way in.
-void turn_over_direct_operands(LoweredKernel& kernel) {
+// Only moves write L0A and L0B, so an operand that lies there transposed can be turned over on its way in. Each
+// view that a product reads goes its own way, and any other goes with the first of its storage.
+void turn_over_direct_operands(LoweredKernel& kernel, bool keeps_packed) {
   std::map<ir::Buffer, bool, ir::BufferOrder> is_turned;
+  std::map<ir::Buffer, bool, ir::BufferOrder> is_storage_turned;
   ir::edit_each_op(kernel.kernel.body, [&](Op& op) {
     if (!op.is(ops::matmul) || kernel.memory_of(op.regions[0].buffer) == Memory::l1) return;
+    if (keeps_packed && op.regions[0].buffer->element.bits() == 4) return;
     for (const size_t side : {0, 1}) {
-      const ir::Buffer& storage = ir::storage_of(op.regions[side].buffer);
-      if (is_turned.try_emplace(storage, is_flipped(op, side)).first->second != is_flipped(op, side)) {
-        throw ir::CompileError(op.span, "`{}` is transposed in some products and not in others", storage->name)
-            .hint("load each form into a buffer of its own");
+      const ir::Buffer& operand = op.regions[side].buffer;
+      is_storage_turned.try_emplace(ir::storage_of(operand), is_flipped(op, side));
+      if (is_turned.try_emplace(operand, is_flipped(op, side)).first->second != is_flipped(op, side)) {
+        throw ir::CompileError(op.span, "`{}` is transposed in some products and not in others", operand->name)
+            .hint("load each form into a buffer or a view of its own");
       }
     }
     op.attributes.erase("transpose_a");
@@ -197,8 +236,9 @@ void turn_over_direct_operands(LoweredKernel& kernel) {
   });
   ir::edit_each_op(kernel.kernel.body, [&](Op& op) {
     for (Region& region : op.regions) {
-      const auto found = is_turned.find(ir::storage_of(region.buffer));
-      if (found == is_turned.end() || !found->second || region.extents.size() < 2) continue;
+      const auto found = is_storage_turned.find(ir::storage_of(region.buffer));
+      if (found == is_storage_turned.end() || region.extents.size() < 2) continue;
+      if (!is_turned.try_emplace(region.buffer, found->second).first->second) continue;
       ir::BufferNode view = *region.buffer;
       view.base = found->first;
       for (std::vector<Expr>* axes : {&view.shape, &region.starts, &region.extents}) {
@@ -214,9 +254,18 @@ void turn_over_direct_operands(LoweredKernel& kernel) {
 
 }  // namespace
 
+bool is_flipped(const Op& product, size_t side) {
+  return product.attributes.flag(side == 0 ? "transpose_a" : "transpose_b");
+}
+
+size_t depth_axis(const Op& product, size_t side) {
+  return product.regions[side].starts.size() - (is_flipped(product, side) == (side == 1) ? 1 : 2);
+}
+
 void stage_products(LoweredKernel& kernel) {
-  Stager(kernel).run();
-  turn_over_direct_operands(kernel);
+  const bool keeps_packed = has_odd_packed_rows(kernel);
+  Stager(kernel, keeps_packed).run();
+  turn_over_direct_operands(kernel, keeps_packed);
 }
 
 }  // namespace tilewright::ascend

@@ -8,8 +8,10 @@ import typing as _typing
 from tilewright import language as _portable
 from tilewright.ascend.language import _registers
 from tilewright.ascend.language import simd as simd
+from tilewright.ascend.language._memories import *
 from tilewright.ascend.language._order import *
 from tilewright.ascend.language._registers import *
+from tilewright.ascend.language._schedulers import *
 from tilewright.ascend.language._structure import *
 from tilewright.ascend.language._tiles import *
 from tilewright.language import _annotations, _dialects, _refused
@@ -26,11 +28,9 @@ for _name, _value in vars(_portable).items():
         globals().setdefault(_name, _value)
 
 _UNSUPPORTED = (
-    (r"gemm_blockscaled|alloc_l0[ab]_sf", "is part of block-scaled products", "scale on the vector cores"),
     (r"ascend_(get|rls)_buf", "orders pipes by buffer locks", "use T.ascend_set_flag and T.ascend_wait_flag"),
     (r"ascend_threadfence", "orders threads of several cores", "use T.ascend_sync_inter_arrive and its wait"),
     (r"ascend_nd2nz_post_copy", "is a raw copy instruction", "use T.copy"),
-    (r"Ascend\w*TileScheduler", "is one of TileLang's own tile orders", "use T.Persistent"),
 )
 
 

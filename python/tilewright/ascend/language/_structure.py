@@ -4,17 +4,24 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import weakref
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ParamSpec
 
 from tilewright.language import _loops
+from tilewright.language._buffers import Buffer
 from tilewright.language._context import Trace, current_trace, fail, program
 from tilewright.language._dialects import objection_to_keyword
-from tilewright.language._npu import OnCore
+from tilewright.language._npu import OnCore, emit
 from tilewright.language._values import PrimExpr, Value, nodes, wrap
 
-__all__ = ["Cube", "Kernel", "MixedKernel", "Parallel", "PerCoreTask", "SimdVF", "SimtVF", "Stage", "Task", "Vector"]
+__all__ = [
+    "Cube", "Kernel", "MixedKernel", "Parallel", "PerCoreTask", "Persistent", "Pipelined", "Serial", "SimdVF", "SimtVF",
+    "Stage", "Task", "Unroll", "Vector", "serial", "unroll",
+]  # fmt: skip
+
+_Arguments = ParamSpec("_Arguments")
 
 
 @dataclasses.dataclass
@@ -25,8 +32,9 @@ class State:
     function: _VectorFunction | None = None
     uses_both_cores: bool = False
     padding: Value | None = None
-    memories: dict[int, str] = dataclasses.field(default_factory=dict)  # These two go by `storage_id`.
-    column_blocked: set[int] = dataclasses.field(default_factory=set)
+    memories: dict[int, str] = dataclasses.field(default_factory=dict)  # By `storage_id`.
+    scaled_tiles: dict[int, Buffer] = dataclasses.field(default_factory=dict)  # By that of their scales.
+    column_blocked: dict[int, tuple[Buffer, int]] = dataclasses.field(default_factory=dict)  # By the view's `id`.
 
 
 _states: weakref.WeakKeyDictionary[Trace, State] = weakref.WeakKeyDictionary()
@@ -163,9 +171,44 @@ class Parallel(_loops.Parallel):
         return super()._begin()
 
 
-def Stage(stage: int) -> contextlib.AbstractContextManager[None]:
-    """A scheduling hint. The compiler makes its own schedule."""
-    return contextlib.nullcontext()
+class _Owner(_loops.Loop):
+    """A loop each of whose trips has the next version of some buffers, even if it only reads them."""
+
+    def __init__(self, loop: _loops.Loop, buffers: list[Buffer]) -> None:
+        self._loop, self._buffers, self._statements = loop, buffers, loop._statements
+
+    def _begin(self) -> Any:
+        indices = self._loop._begin()
+        emit("own", self._buffers)
+        return indices
+
+
+def _with_owners(describe: Callable[_Arguments, _loops.Loop]) -> Callable[_Arguments, _loops.Loop]:
+    @functools.wraps(describe, updated=())
+    def loop(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _loops.Loop:
+        annotations: Any = keywords.get("annotations") or {}
+        buffers = [buffer for buffer in annotations.get("multi_buffer_eligible", ()) if buffer is not None]
+        plain = describe(*arguments, **keywords)
+        return _Owner(plain, buffers) if buffers else plain
+
+    return loop
+
+
+Serial = serial = _with_owners(_loops.serial)
+Unroll = unroll = _with_owners(_loops.unroll)
+Pipelined, Persistent = _with_owners(_loops.Pipelined), _with_owners(_loops.Persistent)
+
+
+@contextlib.contextmanager
+def Stage(stage: int) -> Iterator[None]:
+    """In a trip of a pipelined loop, a lower stage takes effect first. What is outside any is in stage 0."""
+    if isinstance(stage, bool) or not isinstance(stage, int) or stage < 0:
+        fail(f"a stage is a whole number from 0 on, not {stage!r}")
+    if state().function is not None:
+        fail("T.Stage cannot stand inside a vector function", "put it around the function")
+    emit("stage", number=stage)
+    yield
+    emit("stage")
 
 
 def Task(latency: int | None = None, ii: int | None = None) -> contextlib.AbstractContextManager[None]:

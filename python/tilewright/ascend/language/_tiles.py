@@ -1,101 +1,35 @@
-"""On-chip buffers, the copies between them, and the cube's product."""
+"""The copies between memories, and the cube's product."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from typing import Any
 
+from tilewright.ascend.language._memories import block_columns, memory_of, stored_form
 from tilewright.ascend.language._structure import either_core, state
-from tilewright.language import _annotations, _tiles
+from tilewright.language import _tiles
 from tilewright.language._buffers import Buffer, BufferRegion, Tile, buffer_of, place_of
-from tilewright.language._context import fail
-from tilewright.language._hints import Annotations
-from tilewright.language._layouts import ColumnBlockedLayout, Fragment
+from tilewright.language._context import fail, program
+from tilewright.language._hints import Annotations, read_annotations
+from tilewright.language._layouts import Fragment
 from tilewright.language._loops import serial
 from tilewright.language._math import ceildiv
-from tilewright.language._npu import allocate, emit, like_elements
-from tilewright.language._tensors import Shape, reshape
+from tilewright.language._math import min as minimum
+from tilewright.language._npu import emit, like_elements
+from tilewright.language._tensors import reshape
 from tilewright.language._values import Value, node, size
 
 __all__ = [
-    "alloc_l0a", "alloc_l0b", "alloc_l0c", "alloc_l1", "alloc_shared", "annotate_buffer_versions", "annotate_layout",
-    "annotate_manual_multi_buffer", "ascend_set_copy_pad_value", "copy", "dual_copy", "gemm", "set_atomic",
+    "ascend_set_copy_pad_value",
+    "copy",
+    "dual_copy",
+    "gemm",
+    "gemm_blockscaled",
+    "set_atomic",
     "set_atomic_none",
-]  # fmt: skip
+]
 
 _BLOCK_BITS = 256
-_MEMORIES = {"shared": "ub", "shared.dyn": "ub", **{f"shared.{name}": name for name in ("l1", "l0a", "l0b", "l0c")}}
-
-
-def alloc_shared(shape: Shape, dtype: object, scope: str = "shared.dyn") -> Buffer:
-    """A tile in the unified buffer (UB) of each vector core."""
-    if scope not in _MEMORIES:
-        fail(f"the scope {scope!r} is not on the chip", f"use one of {', '.join(map(repr, _MEMORIES))}")
-    buffer = allocate(_MEMORIES[scope], shape, dtype)
-    state().memories[buffer._handle.storage_id] = _MEMORIES[scope]
-    return buffer
-
-
-def alloc_l1(shape: Shape, dtype: object, scope: str = "shared.l1") -> Buffer:
-    """A tile in the cube core's L1."""
-    return alloc_shared(shape, dtype, scope)
-
-
-def alloc_l0a(shape: Shape, dtype: object, scope: str = "shared.l0a") -> Buffer:
-    """The left operand of a product."""
-    return alloc_shared(shape, dtype, scope)
-
-
-def alloc_l0b(shape: Shape, dtype: object, scope: str = "shared.l0b") -> Buffer:
-    """The right operand of a product."""
-    return alloc_shared(shape, dtype, scope)
-
-
-def alloc_l0c(shape: Shape, dtype: object, scope: str = "shared.l0c", layout: bool = True) -> Buffer:
-    """The accumulator of a product."""
-    return alloc_shared(shape, dtype, scope)
-
-
-def _memory_of(tile: Tile) -> str:
-    buffer = buffer_of(tile)
-    return state().memories.get(buffer._handle.storage_id) or buffer.scope()
-
-
-def annotate_buffer_versions(buffer_versions_map: Mapping[Buffer, int | str | tuple[int, str]]) -> None:
-    """Keep several copies of each buffer, so that a later trip of a loop can fill one while another is in use.
-
-    A value is a count, a mode, or both. The mode ("auto", "iteration" or "counter") changes nothing here.
-    """
-    for buffer, given in buffer_versions_map.items():
-        count, mode = (
-            given if isinstance(given, tuple) else (None, given) if isinstance(given, str) else (given, "auto")
-        )
-        if mode not in ("auto", "iteration", "counter"):
-            fail(f"{mode!r} is not a mode of buffer versions", "use 'auto', 'iteration' or 'counter'")
-        if count is not None:
-            if not isinstance(count, int) or not 1 <= count <= 64:
-                fail(f"`{buffer.name}` can have from 1 to 64 versions, not {count!r}")
-            emit("place", [buffer], versions=count)
-
-
-def annotate_manual_multi_buffer(*items: Buffer | Mapping[Buffer, int]) -> None:
-    """The kernel indexes the versions of these buffers itself, so the compiler adds none."""
-    for item in items:
-        annotate_buffer_versions(dict.fromkeys(item if isinstance(item, Mapping) else [item], 1))
-
-
-def annotate_layout(layout_map: Mapping[Buffer, Any]) -> None:
-    """Fix which threads hold a fragment, or say that a UB tile is in `make_ascend_compact_nz_layout`."""
-    for buffer, layout in layout_map.items():
-        if isinstance(layout, ColumnBlockedLayout):
-            state().column_blocked.add(buffer._handle.storage_id)
-        elif isinstance(layout, Fragment):
-            _annotations.annotate_layout({buffer: layout})
-        else:
-            fail(
-                f"`{buffer.name}` cannot take this layout", "Ascend's memories have layouts of their own; leave it out"
-            )
 
 
 def set_atomic(op: str = "add", dtype: object = "float32") -> None:
@@ -142,27 +76,39 @@ def _same_shape(src: Buffer, dst: Buffer, is_transposed: bool) -> tuple[Buffer, 
         fail(f"`{src.name}` has shape {src.shape}, but `{dst.name}` has shape {dst.shape}", "slice the larger")
     if src.shape == dst.shape:
         return src, dst
-    return (reshape(src, dst.shape), dst) if _memory_of(src) == "global" else (src, reshape(dst, src.shape))
+    return (reshape(src, dst.shape), dst) if memory_of(src) == "global" else (src, reshape(dst, src.shape))
 
 
-def _copy_column_blocks(src: Tile, dst: Tile) -> None:
-    """One side is stored as (block of 32 bytes, row, column within the block)."""
-    blocked = [buffer_of(side)._handle.storage_id in state().column_blocked for side in (src, dst)]
+def _copy_column_blocks(src: Tile, dst: Tile, vector_core: int | None) -> None:
+    """One side is stored as (block of columns, row, column within the block)."""
     sides = _sized_like(src, dst), _sized_like(dst, src)
-    width = _BLOCK_BITS // sides[0].dtype.bits
-    columns = sides[0].shape[-1]
-    if len(buffer_of(src).shape) != 2 or len(buffer_of(dst).shape) != 2 or int(columns) % width:
-        fail("a copy in the NZ layout is between matrices, in whole blocks of 32 bytes")
-    for block in serial(columns // width)._trace():
+    widths = {block_columns(side.buffer) for side in sides} - {None}
+    width: Any = widths.pop()
+    if widths or any(len(side.shape) < 2 or node(side.shape[-1] % width).value for side in sides):
+        fail(f"a copy in the NZ layout is between matrices, in whole blocks of {width} columns")
+    for block in serial(ceildiv(minimum(sides[0].shape[-1], sides[1].shape[-1]), width))._trace():
         parts = []
-        for side, is_blocked in zip(sides, blocked, strict=True):
-            buffer, (row, column), (rows, _) = _bounds(side)
-            if is_blocked:
-                stored = reshape(buffer, (buffer.shape[1] // width, buffer.shape[0], width))
-                parts.append(_box(stored, [column // width + block, row, 0], [1, rows, width]))
-            else:
-                parts.append(_box(buffer, [row, column + block * width], [rows, width]))
-        emit("copy", parts)
+        for side in sides:
+            buffer, starts, extents = _bounds(side)
+            if block_columns(buffer) and node(starts[-1] % width).value:
+                fail(f"this part of `{buffer.name}` starts inside a block of {width} columns")
+            starts[-1] += block * width
+            if block_columns(buffer):
+                shape, starts = stored_form(buffer, starts)
+                buffer, extents = reshape(buffer, shape), [*extents[:-2], 1, *extents[-2:]]
+            parts.append(_box(buffer, starts, [*extents[:-1], width]))
+        emit("copy", parts, vector_core=vector_core)
+
+
+def _check_pitch(src: Tile, dst: Tile, pitch: Value | None) -> None:
+    """Tiles are modelled with their buffers' pitch. The hardware's is that of what is moved, unless one is given."""
+    near = src if memory_of(src) == "l0c" else dst
+    if pitch is not None and memory_of(near) not in ("l0a", "l0b", "l0c"):
+        fail("`l0_pitch` is for copies into L0A and L0B, and out of L0C")
+    if pitch is not None and isinstance(value := node(pitch).value, int | float) and (value <= 0 or value % 1):
+        fail(f"`l0_pitch` counts blocks of 16 rows, so it cannot be {value}")
+    if pitch is None and memory_of(near) in ("l0a", "l0b") and any(node(at).value for at in _bounds(near)[1][-2:]):
+        fail(f"a copy into the middle of `{buffer_of(near).name}` needs `l0_pitch`", "give the product's rows / 16")
 
 
 def copy(
@@ -171,9 +117,10 @@ def copy(
     *,
     coalesced_width: Value | None = None,
     transpose: bool = False,
+    l0_pitch: Value | None = None,
     l2_cache_ctrl: int | str | None = None,
     unit_flag_ctrl: Value | None = None,
-    sub_blockid: int | None = None,
+    sub_blockid: Value | None = None,
     pad_value: Value | None = None,
     data_select: bool = False,
     annotations: Annotations = None,
@@ -185,10 +132,14 @@ def copy(
 
     Args:
         transpose: Swap the two axes, on the way into L1, L0A or L0B.
-        sub_blockid: Which vector core's UB a copy from L0C writes.
+        l0_pitch: The product's rows, or for L0B its columns, over 16, when a copy moves only a part of a tile in L0.
+        sub_blockid: Which vector core's UB a copy from L0C writes. By default it is the first, or under a branch on
+            the vector core's index, each that takes the branch.
         pad_value: Fill each row of a UB destination up to a multiple of 32 bytes with this.
         data_select: The same, with the value of T.ascend_set_copy_pad_value.
     """
+    given = {"transpose": transpose, "l0_pitch": l0_pitch, "sub_blockid": sub_blockid, "data_select": data_select}
+    transpose, l0_pitch, sub_blockid, data_select = read_annotations(annotations, **given).values()
     if state().function is not None:
         if transpose or pad_value is not None or data_select:
             fail("a copy inside a vector function cannot transpose or pad", "use T.Parallel")
@@ -196,24 +147,34 @@ def copy(
     source, destination = buffer_of(src), buffer_of(dst)
     if not place_of(src).shape and not place_of(dst).shape:
         return _tiles.copy(src, dst)
-    if source.dtype._type != destination.dtype._type and _memory_of(src) != "l0c":
+    if source.dtype._type != destination.dtype._type and memory_of(src) != "l0c":
         fail(f"a copy cannot turn {source.dtype} into {destination.dtype} here", "convert inside a vector function")
     if isinstance(src, Buffer) and isinstance(dst, Buffer):
         src, dst = _same_shape(src, dst, transpose)
-    if {source._handle.storage_id, destination._handle.storage_id} & state().column_blocked:
-        return _copy_column_blocks(src, dst)
+    _check_pitch(src, dst, l0_pitch)
+    if sub_blockid is not None:
+        if (memory_of(src), memory_of(dst)) != ("l0c", "ub") or node(sub_blockid).value not in (0, 1, None):
+            fail("`sub_blockid` is 0 or 1, on a copy from L0C to UB")
+        either_core()
+        if node(sub_blockid).value is None:
+            for core in (0, 1):
+                program().begin_branch(node(sub_blockid == core))
+                copy(src, dst, sub_blockid=core)
+                program().end_statement()
+            return None
+    vector_core = None if sub_blockid is None else int(sub_blockid)
+    if block_columns(source) or block_columns(destination):
+        if transpose or pad_value is not None or data_select:
+            fail("a copy in the NZ layout cannot transpose or pad")
+        return _copy_column_blocks(src, dst, vector_core)
     if data_select and (pad_value is not None or (pad_value := state().padding) is None):
         fail("`data_select` needs an earlier T.ascend_set_copy_pad_value, and no `pad_value`")
     if pad_value is not None:
         src, dst = _sized_like(src, dst), _in_whole_blocks(_sized_like(dst, src))
-    elif (_memory_of(src), _memory_of(dst)) == ("global", "l1"):
+    elif (memory_of(src), memory_of(dst)) == ("global", "l1"):
         pad_value = 0  # A product reads the whole tile.
-    if sub_blockid is not None:
-        if node(sub_blockid).value not in (0, 1):
-            fail("`sub_blockid` must be the constant 0 or 1", "branch on it")
-        either_core()
     padding = [] if pad_value is None else [like_elements(dst, pad_value)]
-    return emit("copy", [src, dst], padding, transpose=bool(transpose), vector_core=sub_blockid)
+    return emit("copy", [src, dst], padding, transpose=bool(transpose), vector_core=vector_core)
 
 
 def _halved_axis(whole: Tile, half: Tile) -> int | None:
@@ -231,10 +192,10 @@ def dual_copy(src: Tile, dst: Tile, *, unit_flag_ctrl: Value | None = None, l2_c
 
     The tile is split by rows or by columns, whichever the UB side has half as many of.
     """
-    is_split = _memory_of(dst) == "ub"
+    is_split = memory_of(dst) == "ub"
     whole, half = (src, dst) if is_split else (dst, src)
     axis = _halved_axis(whole, half)
-    if _memory_of(half) != "ub" or _memory_of(whole) == "ub" or axis is None or not place_of(whole).shape:
+    if memory_of(half) != "ub" or memory_of(whole) == "ub" or axis is None or not place_of(whole).shape:
         fail("T.dual_copy joins a tile with one in UB that has half its rows or half its columns")
     if buffer_of(src).dtype._type != buffer_of(dst).dtype._type:
         fail("T.dual_copy cannot convert values", "convert inside a vector function")
@@ -246,7 +207,7 @@ def dual_copy(src: Tile, dst: Tile, *, unit_flag_ctrl: Value | None = None, l2_c
         shifted[axis] += core * extents[axis]
         return _box(buffer, shifted, extents)
 
-    if _memory_of(whole) == "l0c":
+    if memory_of(whole) == "l0c":
         for core in (0, 1):
             copy(part(core), half, sub_blockid=core)
     else:
@@ -268,6 +229,30 @@ def gemm(
 
     A and B are both in L1, or in L0A and L0B. C is in L0C.
     """
+    _multiply([A, B, C], transpose_A, transpose_B, clear_accum)
+
+
+def gemm_blockscaled(
+    A: Tile,
+    B: Tile,
+    C: Tile,
+    SFA: Tile,
+    SFB: Tile,
+    transpose_A: bool = False,
+    transpose_B: bool = False,
+    clear_accum: Value = False,
+    unit_flag_ctrl: Value | None = None,
+) -> None:
+    """T.gemm of float8 or float4 operands, in which each 32 along the depth are multiplied by `2 ** (scale - 127)`.
+
+    The scales are bytes, or pairs of them, in a row for each row of A or column of B. They are in L1 if the operands
+    are, and otherwise come from T.alloc_l0a_sf and T.alloc_l0b_sf. The depth is a multiple of 64, up to which a copy
+    into the corner of an operand in L1 adds zeros.
+    """
+    _multiply([A, B, C, SFA, SFB], transpose_A, transpose_B, clear_accum)
+
+
+def _multiply(tiles: list[Tile], transpose_a: bool, transpose_b: bool, clears: Value) -> None:
     if state().function is not None:
-        fail("T.gemm runs on the cube core, so it cannot stand inside a vector function")
-    emit("matmul", [A, B, C], [clear_accum != 0], transpose_a=bool(transpose_A), transpose_b=bool(transpose_B))
+        fail("a product runs on the cube core, so it cannot stand inside a vector function")
+    emit("matmul", tiles, [clears != 0], transpose_a=bool(transpose_a), transpose_b=bool(transpose_b))

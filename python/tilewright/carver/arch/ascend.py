@@ -13,4 +13,4 @@ class Ascend:
     def __init__(self, target: object = None, chip_name: str | None = None) -> None:
         self.chip_name = _npu.platform()
         self.compute_max_core, capacities = _core.ascend_chip(self.chip_name == "A5")
-        self.ub_cap, self.l1_cap, self.l0a_cap, self.l0b_cap, self.l0c_cap = capacities
+        self.ub_cap, self.l1_cap, self.l0a_cap, self.l0b_cap, self.l0c_cap = capacities[:5]

@@ -133,8 +133,9 @@ std::string launch_statement(const LoweredKernel& kernel, const ir::Program& pro
   }
   const std::string groups = format(counts_vector_cores(kernel) ? "(grids[{}] + 1) / 2" : "grids[{}]", index);
   // SIMT code is told how much of UB is not its data cache.
-  const std::string memory =
-      kernel.has_threads ? format("{}", capacity_of(kernel.chip, Memory::ub, true).usable) : "nullptr";
+  const std::string memory = kernel.has_threads || kernel.kernel.attributes.flag("released_bytes")
+                                 ? format("{}", kernel.capacity(Memory::ub).usable)
+                                 : "nullptr";
   return format("  if (grids[{}] > 0) {}<<<{}, {}, stream>>>({}flags);\n", index, entry, groups, memory, arguments);
 }
 

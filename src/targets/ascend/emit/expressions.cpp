@@ -89,6 +89,8 @@ std::string Writer::pointer(const ir::Buffer& buffer) {
     return buffer->base ? format("(({}*){})", type, name(buffer->base)) : name(buffer);
   }
   if (is_thread) return name(buffer);
+  if (kernel.memory_of(buffer) == Memory::ss)
+    return format("((volatile __ssbuf__ {}*)uint64_t({}))", type, value(address_of(buffer)));
   if (kernel.memory_of(buffer) != Memory::ub) refuse("a scalar access to {}", kernel.memory_of(buffer));
   return format("tw::at<{}>({})", type, value(address_of(buffer)));
 }

@@ -106,6 +106,23 @@ $ auto l0b(int32_t address, int32_t rows = Rows, int32_t columns = Columns) {
 $ auto l0c(int32_t address, int32_t rows = Rows, int32_t columns = Columns) {
   return placed<pto::TileAcc<T, Rows, Columns, pto::DYNAMIC, pto::DYNAMIC>>(address, rows, columns);
 })"},
+    {"scales", R"(// Rows of the left operand by bytes of scales, or for the right operand the transpose.
+template <pto::TileType Memory, int Rows, int Bytes, bool IsRight>
+$ auto scales(int32_t address, int32_t rows = Rows, int32_t bytes = Bytes) {
+  return placed<pto::Tile<Memory, float8_e8m0_t, IsRight ? Bytes : Rows, IsRight ? Rows : Bytes,
+                          IsRight ? pto::BLayout::ColMajor : pto::BLayout::RowMajor, pto::DYNAMIC, pto::DYNAMIC,
+                          IsRight ? pto::SLayout::ColMajor : pto::SLayout::RowMajor, pto::TileConfig::fractalMxSize>>(
+      address, IsRight ? bytes : rows, IsRight ? rows : bytes);
+})"},
+    {"load_scales", R"(template <int Rows, int Bytes, bool Transposed>
+$ void load_scales(int32_t address, __gm__ void* start, int32_t rows, int32_t bytes, int64_t pitch) {
+  using Shape = pto::Shape<1, 1, pto::DYNAMIC, pto::DYNAMIC, 2>;
+  using Stride = pto::Stride<1, 1, pto::DYNAMIC, 2, 1>;
+  pto::GlobalTensor<float8_e8m0_t, Shape, Stride, Transposed ? pto::Layout::MX_A_DN : pto::Layout::MX_A_ND> from(
+      (__gm__ float8_e8m0_t*)start, Transposed ? Shape(bytes / 2, rows) : Shape(rows, bytes / 2), Stride(pitch));
+  auto to = scales<pto::TileType::Mat, Rows, Bytes, false>(address, rows, bytes);
+  pto::TLOAD(to, from);
+})"},
     {"gm", R"(template <typename T, pto::Layout Order = pto::Layout::ND>
 $ auto gm(__gm__ void* start, int64_t rows, int64_t columns, int64_t pitch) {
   using Shape = pto::Shape<1, 1, 1, pto::DYNAMIC, pto::DYNAMIC>;

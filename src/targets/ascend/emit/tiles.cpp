@@ -25,12 +25,12 @@ struct Matrix {
   int64_t rows = 0;  // As stored, in whole fractals.
   int64_t columns = 0;
   int64_t block = 0;  // The columns of a fractal.
-  int64_t size = 0;
+  int64_t bits = 0;
   Expr start;  // The address of the whole matrix.
   Expr row;    // Where the region starts in it.
   Expr column;
 
-  Expr address() const { return start + (column * rows + row * block) * size; }
+  Expr address() const { return start + (column * rows + row * block) * bits / 8; }
   std::string tile(Writer& writer, const Expr& at, const std::string& extents = "") const {
     return format("tw::{}<{}, {}, {}>({}{})", helper, type, rows, columns, writer.value(at), extents);
   }
@@ -49,9 +49,9 @@ std::set<std::array<int64_t, 2>> written_extents(const Writer& writer, const ir:
                                                  const ir::OpInfo& kind) {
   std::set<std::array<int64_t, 2>> found;
   ir::for_each_op(writer.kernel.cube, [&](const Op& op) {
-    if (op.is(kind) && ir::storage_of(op.regions.back().buffer) == ir::storage_of(buffer)) {
-      found.insert(constant_extents(writer, op.regions.back()));
-    }
+    if (!op.is(kind)) return;
+    const Region& target = op.regions[kind.regions - 1];
+    if (ir::storage_of(target.buffer) == ir::storage_of(buffer)) found.insert(constant_extents(writer, target));
   });
   return found;
 }
@@ -60,8 +60,10 @@ Matrix matrix_of(Writer& writer, const Region& region) {
   const ir::Buffer& buffer = region.buffer;
   const Memory memory = writer.kernel.memory_of(buffer);
   const size_t rank = buffer->shape.size();
-  const int64_t size = buffer->element.bits() / 8;
-  if (rank < 2 || size == 0) writer.refuse("`{}` in {}, which is no matrix of whole bytes", buffer->name, memory);
+  const int64_t bits = buffer->element.bits();
+  const bool is_fp4 = buffer->element == ir::Scalar::float4_e2m1fn;
+  if (rank < 2 || (bits < 8 && !is_fp4))
+    writer.refuse("`{}` in {}, which is no matrix of whole bytes", buffer->name, memory);
   std::array extents{buffer->shape[rank - 2]->integer, buffer->shape[rank - 1]->integer};
   const int64_t count = extents[0] * extents[1];
   std::vector<Expr> corner = region.starts;
@@ -70,15 +72,15 @@ Matrix matrix_of(Writer& writer, const Region& region) {
                           : memory == Memory::l0a ? "l0a"
                           : memory == Memory::l0b ? "l0b"
                                                   : "l0c",
-                .type = writer.tile_type(buffer->element),
-                .block = memory == Memory::l0c ? fractal_rows : block_bytes / size,
-                .size = size,
-                .start = writer.address_of(buffer) + offset_of(buffer, corner) * size,
+                .type = is_fp4 ? "float4_e2m1x2_t" : writer.tile_type(buffer->element),
+                .block = memory == Memory::l0c ? fractal_rows : block_bytes * 8 / bits,
+                .bits = bits,
+                .start = writer.address_of(buffer) + offset_of(buffer, corner) * bits / 8,
                 .row = region.starts[rank - 2],
                 .column = region.starts[rank - 1]};
   if (memory == Memory::l0a || memory == Memory::l0b) {
     extents = constant_extents(writer, region);
-    matrix.start = writer.address_of(buffer) + offset_of(buffer, region.starts) * size;
+    matrix.start = writer.address_of(buffer) + offset_of(buffer, region.starts) * bits / 8;
     if (!ir::is_constant(matrix.column, 0) || !written_extents(writer, buffer, ops::move).contains(extents)) {
       writer.refuse("a product of only a part of what was loaded into `{}`", buffer->name);
     }
@@ -91,14 +93,56 @@ Matrix matrix_of(Writer& writer, const Region& region) {
   matrix.rows = round_up(extents[0], memory == Memory::l0b ? widest : fractal_rows);
   matrix.columns = round_up(extents[1], memory == Memory::l0b ? fractal_rows : matrix.block);
   const bool is_alone = count == ir::element_count(buffer);
-  const int64_t room = is_alone ? writer.kernel.placements.at(ir::storage_of(buffer)).version_bytes : count * size;
-  if (matrix.rows * matrix.columns * size > room) {
+  const int64_t room = is_alone ? writer.kernel.placements.at(ir::storage_of(buffer)).version_bytes : count * bits / 8;
+  if (matrix.rows * matrix.columns * bits / 8 > room) {
     writer.refuse("`{}`, whose fractals need a shape of ({}, {})", buffer->name, matrix.rows, matrix.columns);
   }
   if (ir::as_integer(matrix.column).value_or(0) % matrix.block != 0) {
     writer.refuse("a part of `{}` that starts inside a block of {} columns", buffer->name, matrix.block);
   }
   return matrix;
+}
+
+// In L1 and beside L0, scales lie in fractals of 16 rows by one pair, along each band of rows in turn. Those of the
+// right operand are the same bytes, seen transposed.
+struct ScaleMatrix {
+  int64_t rows = 0;  // As stored. Columns count bytes.
+  int64_t columns = 0;
+  Expr start;
+  Expr row;
+  Expr column;
+
+  std::string tile(Writer& writer, std::string_view memory, bool is_right) const {
+    return format("tw::scales<pto::TileType::{}, {}, {}, {}>({})", memory, rows, columns, is_right,
+                  writer.value(start));
+  }
+};
+
+ScaleMatrix scales_of(Writer& writer, const Region& region) {
+  const ir::Buffer& buffer = region.buffer;
+  const size_t rank = buffer->shape.size();
+  if (rank < 2) writer.refuse("`{}`, whose scales are no matrix", buffer->name);
+  const int64_t size = buffer->element.bits() / 8;
+  std::array extents{buffer->shape[rank - 2]->integer, buffer->shape[rank - 1]->integer};
+  const int64_t count = extents[0] * extents[1];
+  const int64_t room = writer.kernel.placements.at(ir::storage_of(buffer)).version_bytes;
+  std::vector<Expr> corner = region.starts;
+  corner[rank - 2] = corner[rank - 1] = 0;
+  const Expr plane = offset_of(buffer, corner) / count;
+  const bool is_in_l1 = writer.kernel.memory_of(buffer) == Memory::l1;
+  if (!is_in_l1) extents = constant_extents(writer, region);
+  const ScaleMatrix matrix{.rows = round_up(extents[0], fractal_rows),
+                           .columns = round_up(extents[1] * size, 2),
+                           .row = region.starts[rank - 2],
+                           .column = region.starts[rank - 1] * size};
+  const int64_t plane_bytes = is_in_l1 ? matrix.rows * matrix.columns : room / (ir::element_count(buffer) / count);
+  const auto is_on_grid = [&](const Expr& start, int64_t step) {
+    return is_in_l1 ? ir::as_integer(start).value_or(0) % step == 0 : ir::is_constant(start, 0);
+  };
+  if (!is_on_grid(matrix.row, fractal_rows) || !is_on_grid(matrix.column, 2)) {
+    writer.refuse("scales that start inside `{}`, or inside a fractal of it", buffer->name);
+  }
+  return {matrix.rows, matrix.columns, writer.address_of(buffer) + plane * plane_bytes, matrix.row, matrix.column};
 }
 
 // Its type is that of the tile on the other side, if the move only carries bytes.
@@ -131,10 +175,18 @@ class MoveWriter {
     if (op_.attributes.flag("transpose") && from_ != Memory::l1 && (from_ != Memory::global || to_ != Memory::l1)) {
       writer_.refuse("a transposing copy from {} to {}", from_, to_);
     }
+    const bool fills_scales =
+        to_ == Memory::l1 && writer_.kernel.placements.at(ir::storage_of(target_.buffer)).holds_scales;
+    if (fills_scales && (from_ != Memory::global || pads))
+      writer_.refuse("scales that come from {}, or need padding", from_);
     if (pads && to_ == Memory::l1) clear_l1();
     const Expr has_work = rows_ > 0 && columns_ > 0;
     if (!ir::is_constant(has_work, 1)) writer_.open("if ({})", has_work);
-    if (from_ == Memory::l0c) {
+    if (fills_scales) {
+      load_scales();
+    } else if (is_scale_memory(to_)) {
+      extract_scales();
+    } else if (from_ == Memory::l0c) {
       from_accumulator();
     } else if (to_ == Memory::l1) {
       from_ == Memory::ub ? from_ub_to_l1() : load_l1();
@@ -260,15 +312,37 @@ class MoveWriter {
     const Matrix matrix = matrix_of(writer_, target_);
     const bool transposes = op_.attributes.flag("transpose");
     if (transposes && writer_.kernel.chip == Chip::a3) writer_.refuse("a transposing copy into L1 on the {}", Chip::a3);
+    if (transposes && matrix.bits == 4) writer_.refuse("a transposing copy of four-bit floats into L1");
     writer_.line("auto tw_to = {};", matrix.tile(writer_, matrix.address(), extents()));
     writer_.line("auto tw_from = {};",
                  global_tile(writer_, source_, matrix.type, rows_, columns_, op_.operands[2], transposes));
     writer_.line("pto::TLOAD(tw_to, tw_from);");
   }
 
+  void load_scales() const {
+    const ScaleMatrix matrix = scales_of(writer_, target_);
+    const int64_t size = target_.buffer->element.bits() / 8;
+    const bool transposes = op_.attributes.flag("transpose");
+    if (transposes && size != 2) writer_.refuse("a transposing copy of scales that are not held in pairs");
+    writer_.line("tw::load_scales<{}, {}, {}>({}, &{}, {}, {}, {});", matrix.rows, matrix.columns, transposes,
+                 matrix.start + matrix.row * matrix.columns + matrix.column * fractal_rows,
+                 writer_.element(source_.buffer, source_.starts), rows_, columns_ * size, op_.operands[2] * size);
+  }
+
+  void extract_scales() const {
+    const ScaleMatrix whole = scales_of(writer_, source_);
+    const bool is_right = to_ == Memory::scale_b;
+    writer_.line("auto tw_to = {};",
+                 scales_of(writer_, target_).tile(writer_, is_right ? "ScaleRight" : "ScaleLeft", is_right));
+    writer_.line("auto tw_from = {};", whole.tile(writer_, "Mat", is_right));
+    writer_.line("pto::TEXTRACT(tw_to, tw_from, {}, {});", is_right ? whole.column : whole.row,
+                 is_right ? whole.row : whole.column);
+  }
+
   void from_ub_to_l1() const {
     const Matrix matrix = matrix_of(writer_, target_);
     const Operand rows = rows_in_ub(source_, op_.operands[2]);
+    if (matrix.bits == 4) writer_.refuse("a copy of four-bit floats from UB to L1");
     const Expr block = ir::variable("block");
     writer_.open("for (int32_t {0} = 0; {1}; ++{0})", block, block * matrix.block < columns_);
     writer_.line("copy_ubuf_to_cbuf((__cbuf__ void*)uint64_t({}), tw::at<uint8_t>({}), 0, {}, 1, {}, 0);",
@@ -325,7 +399,10 @@ class MoveWriter {
 void write_move(Writer& writer, const Op& op) { MoveWriter(writer, op).write(); }
 
 void write_matmul(Writer& writer, const Op& op) {
-  for (size_t index = 0; index < op.regions.size(); ++index) {
+  if (op.attributes.flag("transpose_a") || op.attributes.flag("transpose_b")) {
+    writer.refuse("a product of four-bit floats whose extents may be odd");
+  }
+  for (size_t index = 0; index < 3; ++index) {
     const Region& region = op.regions[index];
     const Matrix matrix = matrix_of(writer, region);
     const auto [rows, columns] = constant_extents(writer, region);
@@ -338,8 +415,20 @@ void write_matmul(Writer& writer, const Op& op) {
                 matrix.tile(writer, matrix.start, format(", {}, {}", taken, columns)));
   }
   const Expr& clears = op.operands[0];
-  const char* first = "pto::TMATMUL(tw_c, tw_a, tw_b);";
-  const char* later = "pto::TMATMUL_ACC(tw_c, tw_c, tw_a, tw_b);";
+  const bool has_scales = op.regions.size() > 3;
+  for (size_t side = 0; side < 2 && has_scales; ++side) {
+    const ScaleMatrix scales = scales_of(writer, op.regions[3 + side]);
+    if (!written_extents(writer, op.regions[3 + side].buffer, ops::move)
+             .contains(constant_extents(writer, op.regions[3 + side]))) {
+      writer.refuse("a product with only a part of the scales in `{}`", op.regions[3 + side].buffer->name);
+    }
+    writer.line("auto tw_{}_scales = {};", "ab"[side],
+                scales.tile(writer, side == 0 ? "ScaleLeft" : "ScaleRight", side == 1));
+  }
+  const char* first =
+      has_scales ? "pto::TMATMUL_MX(tw_c, tw_a, tw_a_scales, tw_b, tw_b_scales);" : "pto::TMATMUL(tw_c, tw_a, tw_b);";
+  const char* later = has_scales ? "pto::TMATMUL_MX(tw_c, tw_c, tw_a, tw_a_scales, tw_b, tw_b_scales);"
+                                 : "pto::TMATMUL_ACC(tw_c, tw_c, tw_a, tw_b);";
   if (clears.is(ir::ExprKind::constant)) {
     writer.line("{}", clears->integer != 0 ? first : later);
   } else {

@@ -210,7 +210,7 @@ Operand Writer::scratch() const {
     if (place.memory == Memory::ub) end = std::max(end, place.address + place.versions * place.version_bytes);
   }
   end = round_up(end, block_bytes);
-  const int64_t left = capacity_of(kernel.chip, Memory::ub, kernel.has_threads).usable - end;
+  const int64_t left = kernel.capacity(Memory::ub).usable - end;
   return arena && arena->pitch * arena->size() > left ? *arena : Operand{ir::Scalar::uint8, end, 1, left, 1, left};
 }
 

@@ -60,6 +60,8 @@ def _lanewise(name: str, dtypes: _Dtypes, sources: list[Register], mask: Mask, m
 
 def _unary(name: str, dtypes: _Dtypes) -> _Instruction:
     def instruction(src: Register, mask: Mask = None, mode: str = ZEROING, precision: str | None = None) -> Register:
+        if name == "vnot" and isinstance(src, Register) and src.element == PREDICATE:
+            return in_mode(compute("pnot", PREDICATE, [src], (), mask), mode, mask)
         return _lanewise(name, dtypes, [src], mask, mode)
 
     return instruction

@@ -5,17 +5,19 @@ from __future__ import annotations
 from typing import Any
 
 from tilewright import _core
-from tilewright.ascend.language._registers import PREDICATE, Register, compute, instruct, predicate, vector
+from tilewright.ascend.language._memories import stored_offset
+from tilewright.ascend.language._registers import BITS, PREDICATE, Register, compute, instruct, predicate, vector
 from tilewright.ascend.language._structure import state
+from tilewright.ascend.language.simd._lanes import vintlv
 from tilewright.ascend.language.simd._rules import WIDE_INTEGERS, WORDS, Mask, choice, operands
 from tilewright.language import _allocation, _types
 from tilewright.language._buffers import Buffer, Tile, buffer_of, region
 from tilewright.language._context import fail
-from tilewright.language._layouts import linear_index
 from tilewright.language._values import PrimExpr, Value, node, size
 
 __all__ = [
-    "make_ubuf_ptr", "mem_bar", "pld", "pst", "vgather2", "vgatherb", "vld", "vld2", "vscatter", "vsstb", "vsts",
+    "make_ubuf_ptr", "mem_bar", "pld", "pst", "vgather2", "vgatherb", "vld", "vld2", "vscatter", "vsstb", "vst2",
+    "vsts",
 ]  # fmt: skip
 
 
@@ -56,7 +58,7 @@ def _locate(address: Address) -> tuple[_core.Region, Value, _types.dtype]:
     buffer = buffer_of(address)
     if state().memories.get(buffer._handle.storage_id) != "ub":
         fail(f"registers are loaded from UB and stored there, but `{buffer.name}` is not in UB", "use T.copy")
-    element = linear_index([size(start) for start in region(address).starts], buffer.shape)
+    element = stored_offset(buffer, [size(start) for start in region(address).starts])
     bits = buffer.dtype.bits
     return region(buffer), element * (bits // 8) if bits >= 8 else element // 2, _stored(buffer.dtype)
 
@@ -115,6 +117,15 @@ def vsts(addr: Address, src: Register, mask: Mask = None, dist: str = "NORM_B32"
     family, _, width = choice("the distribution of a store", dist, _STORES).partition("_B")
     bits = int(width) if family.startswith("PK") else max(vector(src).element.bits, 8)
     instruct("vsts", [memory], [vector(src)], [byte], mask, mode=family, bits=bits)
+
+
+def vst2(addr: Address, src0: Register, src1: Register) -> None:
+    """Store 512 bytes: the lanes of the two in turn."""
+    memory, byte, element = _locate(addr)
+    if operands("vst2", None, src0, src1)[0].element._type != element._type or not 8 <= element.bits <= 32:
+        fail(f"T.simd.vst2 cannot store a {src0.dtype} among {element}", "use T.reinterpret, or a T.view")
+    for half, woven in enumerate(vintlv(src0, src1)):
+        instruct("vsts", [memory], [woven], [byte + half * BITS // 8], mode="NORM", bits=element.bits)
 
 
 def vsstb(src: Register, base: Address, stride: Value, mask: Mask = None, update: bool = False) -> Any:
