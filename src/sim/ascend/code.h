@@ -2,7 +2,6 @@
 #pragma once
 
 #include <deque>
-#include <optional>
 
 #include "sim/ascend/work.h"
 #include "sim/machine/code.h"
@@ -60,7 +59,6 @@ struct Node {
 struct Operand {
   const Place* place = nullptr;
   std::array<const Node*, 4> window{};  // Offset, rows, columns and pitch.
-  std::optional<View> known;            // If they are all constants.
 
   template <typename Evaluate>
   View view(const Evaluate& part) const {
@@ -95,6 +93,7 @@ struct Step {
   Model model = nullptr;
   std::vector<const Node*> values;
   std::vector<Operand> operands;
+  std::vector<View> known_views;  // Those of the operands, if all their numbers are constants.
 };
 
 inline constexpr int reaches_every_core = 8;

@@ -31,6 +31,7 @@ Core::Core(Machine& machine, const Routine& routine, int64_t number, std::vector
   frame_.registers.resize(routine.registers);
   frame_.locals.resize(routine.local_bytes);
   frame_.local_origins.assign(routine.local_bytes, unwritten_local);
+  frame_.is_whole.resize(routine.local_bytes / register_bytes + 1);
   port_.has_twin = number % cores_per_group == 2 && !routine.tells_cores_apart;
   clocks_.fill(Clock(residents.size() * lines_per_core));
 }
@@ -42,12 +43,13 @@ void Core::evaluate(const Step& step, Issued& issued) {
   issued.step = &step;
   issued.values.clear();
   issued.views.clear();
-  for (const Node* value : step.values) issued.values.push_back(port_.evaluate(*value));
+  for (const Node* value : step.values) issued.values.emplace_back() = port_.evaluate(*value);
+  if (!step.known_views.empty()) return;
   for (const Operand& operand : step.operands) {
     const auto part = [&](size_t which) {
       return port_.meaningful(port_.evaluate(*operand.window[which]), step.op->span);
     };
-    issued.views.push_back(operand.known ? *operand.known : operand.view(part));
+    issued.views.push_back(operand.view(part));
   }
 }
 
@@ -74,7 +76,7 @@ size_t Core::run_steps(size_t next, size_t end) {
         break;
       case Kind::inline_work:
         evaluate(step, inner_);
-        step.model({*step.op, inner_.views, inner_.values, port_});
+        step.model({*step.op, inner_.all_views(), inner_.values, port_});
         break;
       default: return next - 1;
     }
@@ -182,7 +184,7 @@ bool Core::execute(Issued& issued, const Clock& at_issue) {
       throw ir::CompileError(routine_.steps[stop].op->span, "this cannot stand inside a vector function");
     }
   } else {
-    step.model({*step.op, issued.views, issued.values, port_});
+    step.model({*step.op, issued.all_views(), issued.values, port_});
   }
   if (ascend::is_in_order(port_.machine.kernel->chip, step.pipe)) own[first_line + line] = ticks_[line];
   return true;

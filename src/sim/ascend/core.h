@@ -29,6 +29,8 @@ class Core {
     std::vector<Number> values;
     Clock clock;  // These two are kept only in a queue.
     std::unique_ptr<Frame> frame;
+
+    std::span<const View> all_views() const { return views.empty() ? step->known_views : views; }
   };
   struct Signal {
     std::shared_ptr<const Clock> clock;

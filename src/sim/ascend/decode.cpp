@@ -83,8 +83,9 @@ class Decoder {
       place.version_bytes = found->second.version_bytes;
       place.storage = version_register(storage);
     } else {
-      const auto [entry, is_new] = locals_.try_emplace(storage, routine_.local_bytes);
-      if (is_new) routine_.local_bytes += round_up(place.bytes, 8);
+      const int64_t start = round_up(routine_.local_bytes, place.bytes % register_bytes == 0 ? register_bytes : 8);
+      const auto [entry, is_new] = locals_.try_emplace(storage, start);
+      if (is_new) routine_.local_bytes = start + place.bytes;
       if (routine_.local_bytes > int64_t{1} << 26) refuse("more than 64 MiB of fragments and locals");
       place.is_local = true;
       place.address = entry->second;
@@ -292,11 +293,13 @@ class Decoder {
       step.operands.push_back({place(region.buffer),
                                {value(window.offset * lanes), value(window.rows), value(window.columns * lanes),
                                 value(window.pitch * lanes)}});
-      Operand& operand = step.operands.back();
+      const Operand& operand = step.operands.back();
       if (std::ranges::all_of(operand.window, [](const Node* part) { return part->kind == Node::Kind::constant; })) {
-        operand.known = operand.view([&](size_t which) { return static_cast<int64_t>(operand.window[which]->value); });
+        step.known_views.push_back(
+            operand.view([&](size_t which) { return static_cast<int64_t>(operand.window[which]->value); }));
       }
     }
+    if (step.known_views.size() < step.operands.size()) step.known_views.clear();
     is_atomic_ = false;
     emit(std::move(step));
   }

@@ -24,7 +24,9 @@ void Shadow::update(int64_t begin, int64_t end, Change change) {
     // Most tiles are one run, which a comparison of the blocks with themselves, one further on, finds quickest.
     const int64_t past = end / block_size;
     HistoryId* const cells = &blocks_[block];
-    int64_t next = std::memcmp(cells, cells + 1, (past - block - 1) * sizeof(HistoryId)) == 0 ? past : block + 1;
+    const bool is_one_run = past - block > 16 && cells[1] == old &&
+                            std::memcmp(cells, cells + 1, (past - block - 1) * sizeof(HistoryId)) == 0;
+    int64_t next = is_one_run ? past : block + 1;
     while (next < past && blocks_[next] == old) ++next;
     if (const HistoryId changed = change(old, begin, next * block_size); changed != old) {
       int64_t done = std::min<int64_t>(next - block, 16);

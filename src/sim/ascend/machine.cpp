@@ -29,7 +29,8 @@ void Machine::collect_histories() {
     if (!is_used[id]) free_histories_.push_back(id);
   }
   collect_at_ = std::max(collect_at_, 2 * (is_used.size() - free_histories_.size()) + blocks / 8);
-  std::ranges::fill(shortcuts_, Shortcut{});
+  std::ranges::fill(last_writes_, Shortcut{});
+  last_reads_.fill({});
 }
 
 Origin Machine::origin_of(const Cause& cause) {

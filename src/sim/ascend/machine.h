@@ -39,7 +39,7 @@ struct Cause {
 // What lasts for a whole call.
 class Machine {
  public:
-  Machine(const Settings& options, size_t places) : settings(options), shortcuts_(places) {}
+  Machine(const Settings& options, size_t places) : settings(options), last_writes_(places) {}
 
   const Settings& settings;
   std::optional<ascend::Pipe> late_pipe;  // As npu.h says.
@@ -60,14 +60,14 @@ class Machine {
  private:
   friend class Port;
 
-  // The last change that a place made, which the next run or element is likely to repeat.
+  // A change that a place made, which a later run or element is likely to repeat.
   struct Shortcut {
-    int64_t line = -1;
+    const Place* place = nullptr;
+    uint32_t line = 0;
     uint32_t tick = 0;
     HistoryId old = 0;
     HistoryId changed = 0;
     Origin origin = 0;
-    bool is_write = false;
   };
 
   HistoryId keep(const History& history);
@@ -75,7 +75,8 @@ class Machine {
   std::vector<History> histories_{1};
   std::vector<HistoryId> free_histories_;
   size_t collect_at_ = size_t{1} << 12;
-  std::vector<Shortcut> shortcuts_;
+  std::vector<Shortcut> last_writes_;       // By place.
+  std::array<Shortcut, 512> last_reads_{};  // By a hash of the place and the old history.
   std::vector<Cause> causes_{1};
 };
 

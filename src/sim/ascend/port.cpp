@@ -98,9 +98,9 @@ uint8_t* Port::read_bytes(const Place& place, int64_t begin, int64_t end, Taint 
   Store& store = store_of(place);
   if (store.shadow.is_empty()) return store.data + base + begin;
   const Stamp now = stamp(place, false);
-  Machine::Shortcut& last = machine.shortcuts_[place.index];
   store.shadow.update(base + begin, base + end, [&](HistoryId old, int64_t first, int64_t past) {
-    if (last.old != old || last.tick != now.tick || last.line != now.line || last.is_write) {
+    Machine::Shortcut& last = machine.last_reads_[(place.index * 37 + old) % machine.last_reads_.size()];
+    if (last.old != old || last.tick != now.tick || last.line != now.line || last.place != &place) {
       History history = machine.histories_[old];
       if (!is_complete(history.write, now) && (history.twin.place == nullptr || !is_complete(history.twin, now))) {
         report_race(history.write, true, now, false);
@@ -109,7 +109,8 @@ uint8_t* Port::read_bytes(const Place& place, int64_t begin, int64_t end, Taint 
                                   [&](const Stamp& read) { return read.place == nullptr || read.line == now.line; });
       const bool is_known = slot.place != nullptr && slot.line == now.line && slot.tick == now.tick;
       slot = now;
-      last = {now.line, now.tick, old, is_known ? old : machine.keep(history), origin_of(history, place, store)};
+      last = {
+          &place, now.line, now.tick, old, is_known ? old : machine.keep(history), origin_of(history, place, store)};
     }
     if (last.origin != 0) taint(first - base, past - base, last.origin);
     return last.changed;
@@ -123,6 +124,10 @@ void Port::write_bytes(const Place& place, int64_t begin, int64_t end, const uin
   if (place.is_local) {
     Origin* origins = &frame->local_origins[base + begin];
     if (*origins != origin || run_length(origins, end - begin) < end - begin) std::fill_n(origins, end - begin, origin);
+    if (origin != 0) {
+      std::fill(&frame->is_whole[(base + begin) / register_bytes],
+                &frame->is_whole[(base + end - 1) / register_bytes] + 1, 0);
+    }
     std::memcpy(frame->locals.data() + base + begin, data, end - begin);
     return;
   }
@@ -132,9 +137,10 @@ void Port::write_bytes(const Place& place, int64_t begin, int64_t end, const uin
   if (place.is_fixed) written_.insert(ir::storage_of(place.buffer)->id);
   const bool is_in_place = data == store.data + base + begin;
   const Stamp now = stamp(place, true);
-  Machine::Shortcut& last = machine.shortcuts_[place.index];
+  Machine::Shortcut& last = machine.last_writes_[place.index];
   store.shadow.update(base + begin, base + end, [&](HistoryId old, int64_t first, int64_t past) {
-    const bool is_same_write = last.tick == now.tick && last.line == now.line && last.is_write && last.origin == origin;
+    const bool is_same_write =
+        last.tick == now.tick && last.line == now.line && last.place == &place && last.origin == origin;
     if (is_same_write && last.old == old) return last.changed;
     const History& past_uses = machine.histories_[old];
     const auto is_open = [&](const Stamp& earlier) { return earlier.place != nullptr && !is_complete(earlier, now); };
@@ -142,7 +148,7 @@ void Port::write_bytes(const Place& place, int64_t begin, int64_t end, const uin
     if (reader == past_uses.reads.end() && !is_open(past_uses.write) && !is_open(past_uses.twin)) {
       // A write forgets what came before it, so all that one instruction writes from one place is a single run again.
       const HistoryId changed = is_same_write ? last.changed : machine.keep({.write = now, .origin = origin});
-      last = {now.line, now.tick, old, changed, origin, true};
+      last = {&place, now.line, now.tick, old, changed, origin};
       return changed;
     }
     History history = past_uses;
@@ -212,31 +218,26 @@ Tile Port::read(const View& view, Reading reading) {
     } else if (reading == Reading::unchecked && !place.is_local && begin >= 0 && end <= size) {
       std::memcpy(&tile.bytes()[first * bits / 8], store_of(place).data + base_of(place) + begin, end - begin);
     } else {
-      read_run(view, begin, end, &tile.bytes()[first * bits / 8], taint);
+      read_run(place, begin, end, view.may_overrun, &tile.bytes()[first * bits / 8], taint);
     }
   });
   return tile;
 }
 
-void Port::read_run(const View& view, int64_t begin, int64_t end, uint8_t* bytes, Taint taint) {
-  const int64_t inside = view.may_overrun ? std::clamp(size_of(*view.place), begin, end) : end;
+void Port::read_run(const Place& place, int64_t begin, int64_t end, bool may_overrun, uint8_t* bytes, Taint taint) {
+  const int64_t inside = may_overrun ? std::clamp(size_of(place), begin, end) : end;
   if (inside < end) {
-    taint(inside, end, machine.origin_of({view.place}));
+    taint(inside, end, machine.origin_of({&place}));
     std::memset(bytes + (inside - begin), 0, end - inside);
   }
-  if (inside > begin) std::memcpy(bytes, read_bytes(*view.place, begin, inside, taint), inside - begin);
+  if (inside > begin) std::memcpy(bytes, read_bytes(place, begin, inside, taint), inside - begin);
 }
 
-void Port::read_row(const View& view, uint8_t* bytes, Origin* origins) {
-  read_run(view, view.offset, view.offset + view.columns, bytes, [&](int64_t from, int64_t to, Origin origin) {
-    std::fill(origins + (from - view.offset), origins + (to - view.offset), origin);
-  });
-}
-
-void Port::write_row(const View& view, const uint8_t* bytes, const Origin* origins) {
-  for (int64_t byte = 0, length = 0; byte < view.columns; byte += length) {
-    length = run_length(origins + byte, view.columns - byte);
-    write_bytes(*view.place, view.offset + byte, view.offset + byte + length, bytes + byte, origins[byte]);
+void Port::write_row(const Place& place, int64_t begin, int64_t count, const uint8_t* bytes, const Origin* origins) {
+  if (origins == nullptr) return write_bytes(place, begin, begin + count, bytes, 0);
+  for (int64_t byte = 0, length = 0; byte < count; byte += length) {
+    length = run_length(origins + byte, count - byte);
+    write_bytes(place, begin + byte, begin + byte + length, bytes + byte, origins[byte]);
   }
 }
 

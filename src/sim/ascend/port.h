@@ -5,10 +5,10 @@
 // order that the simulator happened to choose.
 #pragma once
 
-#include <map>
 #include <set>
 
 #include "sim/ascend/machine.h"
+#include "sim/ascend/unfenced.h"
 
 namespace tilewright::sim::npu {
 
@@ -18,6 +18,7 @@ struct Frame {
   std::vector<Number> registers;
   std::vector<uint8_t> locals;
   std::vector<Origin> local_origins;  // For each byte.
+  std::vector<uint8_t> is_whole;      // For each 256 of them: 1 only if all are meaningful.
 };
 
 enum class Reading : uint8_t { copied, borrowed, unchecked };
@@ -30,13 +31,7 @@ class Port {
   const int64_t core;
   bool has_twin = false;  // The group's other vector core does exactly the same.
   Frame* frame = nullptr;
-  // What the running vector function has stored from registers since its last fence, by address.
-  struct RegisterStore {
-    int64_t end = 0;
-    const Place* place = nullptr;
-    int64_t source = 0;  // The register's address among the locals.
-  };
-  std::multimap<int64_t, RegisterStore> unfenced_stores;
+  UnfencedStores unfenced_stores;
 
   // What follows is one instruction of a pipe, or else the work of the scalar unit.
   void begin(ascend::Pipe pipe, const Clock& clock, const std::array<uint32_t, lines_per_core>& ticks);
@@ -49,11 +44,24 @@ class Port {
   void store(const Place& place, int64_t offset, Number value);
   Tile read(const View& view, Reading reading = Reading::copied);
   void write(const View& view, const Tile& tile);
-  // These two take one row of bytes, with an origin for each. Reading leaves those of meaningful bytes alone.
-  void read_row(const View& view, uint8_t* bytes, Origin* origins);
-  void write_row(const View& view, const uint8_t* bytes, const Origin* origins);
   void spoil(const View& view);  // Writes values that mean nothing.
   int64_t address_of(const View& view) const;
+
+  // The rest count bytes, from the start of the buffer. `taint` hears of those that mean nothing.
+  using Taint = FunctionRef<void(int64_t begin, int64_t end, Origin origin)>;
+  void read_run(const Place& place, int64_t begin, int64_t end, bool may_overrun, uint8_t* bytes, Taint taint);
+  // There is an origin for each byte, or null.
+  void write_row(const Place& place, int64_t begin, int64_t count, const uint8_t* bytes, const Origin* origins);
+  // A register that is known to be all meaningful needs no checks. Null for any other.
+  uint8_t* whole_register(const Place& place, int64_t begin) const {
+    const auto address = static_cast<size_t>(place.address + begin);
+    return is_register(place, begin) && frame->is_whole[address / register_bytes] != 0 ? &frame->locals[address]
+                                                                                       : nullptr;
+  }
+  void note_whole_register(const Place& place, int64_t begin) const {
+    if (is_register(place, begin)) frame->is_whole[(place.address + begin) / register_bytes] = 1;
+  }
+  int64_t base_of(const Place& place) const;
 
   int64_t meaningful(Number value, const ir::Span& span) const {
     if (value.origin != 0) report_meaningless(value.origin, span, "decides an address, a count or a branch");
@@ -61,19 +69,19 @@ class Port {
   }
 
  private:
-  using Taint = FunctionRef<void(int64_t begin, int64_t end, Origin origin)>;
+  static bool is_register(const Place& place, int64_t begin) {
+    return place.is_local && begin >= 0 && begin + register_bytes <= place.bytes &&
+           (place.address + begin) % register_bytes == 0;
+  }
 
   Number compute(const Node& node);
   Store& store_of(const Place& place) const;
-  int64_t base_of(const Place& place) const;
   int64_t size_of(const Place& place) const;
   Stamp stamp(const Place& place, bool is_write) const;
   bool is_complete(const Stamp& earlier, const Stamp& now) const;
   Origin origin_of(const History& history, const Place& place, const Store& store);
-  // Bytes count from the start of the buffer.
   uint8_t* read_bytes(const Place& place, int64_t begin, int64_t end, Taint taint);
   void write_bytes(const Place& place, int64_t begin, int64_t end, const uint8_t* data, Origin origin);
-  void read_run(const View& view, int64_t begin, int64_t end, uint8_t* bytes, Taint taint);
   void claim_cache_line(const Place& place, int64_t byte);
 
   [[noreturn]] void report_outside(const Place& place, int64_t begin, int64_t end) const;

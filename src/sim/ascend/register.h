@@ -2,30 +2,75 @@
 #pragma once
 
 #include <array>
+#include <cstring>
 
-#include "sim/ascend/work.h"
+#include "sim/ascend/code.h"
 #include "sim/machine/numbers.h"
 
 namespace tilewright::sim::npu {
 
-inline constexpr int64_t register_bytes = 256;
+// One for each byte of a register. Most registers are all meaningful, and then these cost nothing.
+class ByteOrigins {
+ public:
+  ByteOrigins() {}  // NOLINT(modernize-use-equals-default): that would clear `values_`.
+  ByteOrigins(const ByteOrigins& other) { *this = other; }
+  ByteOrigins& operator=(const ByteOrigins& other) {
+    is_used_ = other.is_used_;
+    if (is_used_) values_ = other.values_;
+    return *this;
+  }
+
+  Origin operator[](int64_t byte) const { return is_used_ ? values_[byte] : 0; }
+  const Origin* from(int64_t byte) const { return is_used_ ? &values_[byte] : nullptr; }
+  bool are_none() const { return !is_used_ || values_ == decltype(values_){}; }
+  void set(int64_t byte, Origin origin, int64_t count = 1) {
+    if (origin != 0 || is_used_) fill(byte, origin, count);
+  }
+  void add(int64_t byte, Origin origin) {  // Unless the byte has one.
+    if (origin != 0 && (*this)[byte] == 0) fill(byte, origin, 1);
+  }
+  void copy(int64_t byte, const ByteOrigins& source, int64_t source_byte, int64_t count) {
+    source.is_used_ ? take(byte, &source.values_[source_byte], count) : set(byte, 0, count);
+  }
+
+ private:
+  void fill(int64_t byte, Origin origin, int64_t count);
+  void take(int64_t byte, const Origin* origins, int64_t count);
+
+  bool is_used_ = false;
+  std::array<Origin, register_bytes> values_;
+};
+
+// Passes a width as a constant where it is that of a lane, so that copying one takes no call.
+template <typename Run>
+void with_width(int64_t width, const Run& run) {
+  if (width == 4) return run(std::integral_constant<int64_t, 4>());
+  if (width == 2) return run(std::integral_constant<int64_t, 2>());
+  if (width == 1) return run(std::integral_constant<int64_t, 1>());
+  run(width);
+}
 
 // A predicate is a register of booleans. A lane of any width is active if the predicate has its first byte.
 struct Register {
   Scalar type = Scalar::uint8;
   int64_t width = 1;  // Of a lane, in bytes. A lane of a four-bit type is a pair.
-  alignas(8) std::array<uint8_t, register_bytes> bytes;
-  std::array<Origin, register_bytes> origins;
+  alignas(16) std::array<uint8_t, register_bytes> bytes;
+  ByteOrigins origins;
 
-  explicit Register(Scalar element);  // Zeros.
+  explicit Register(Scalar element, const uint8_t* data = nullptr);  // Zeros, with no data.
 
   int64_t lanes() const { return register_bytes / width; }
-  bool is_meaningful() const;
+  bool is_meaningful() const { return origins.are_none(); }
   std::span<float> floats() { return {reinterpret_cast<float*>(bytes.data()), register_bytes / sizeof(float)}; }
   Number get(int64_t lane) const;
   void set(int64_t lane, Number value);
   void fill(Number value);
+  // Into its first bytes, which must be meaningful so far. `may_overrun` is as a view's.
+  void read(Port& port, const Place& place, int64_t start, int64_t count, bool may_overrun = false);
   void copy(int64_t byte, const Register& source, int64_t source_byte, int64_t count);
+  // Copies `count` bytes in all, in lanes of `size`. Each side steps by so many lanes.
+  void copy_lanes(int64_t byte, int64_t step, const Register& source, int64_t source_byte, int64_t source_step,
+                  int64_t size, int64_t count);
 };
 
 inline Origin either(Origin first, Origin second) { return first != 0 ? first : second; }
@@ -36,6 +81,8 @@ struct Encoding {
   std::string_view mode;
   int64_t width = 0;
   bool is_masked = false;
+  bool saturates = false;
+  int64_t part = 0;
 };
 
 class VectorInstruction {
@@ -43,6 +90,7 @@ class VectorInstruction {
   VectorInstruction(const Work& work, const Encoding& encoding);
 
   const Work& work() const { return work_; }
+  const Encoding& encoding() const { return encoding_; }
   std::string_view name() const { return encoding_.name; }
   std::string_view mode() const { return encoding_.mode; }
   int64_t width() const { return encoding_.width; }
@@ -67,8 +115,7 @@ class VectorInstruction {
   Register mask_;
 };
 
-// The same place as `count` bytes, from that many past its start.
-View bytes_at(const View& view, int64_t byte, int64_t count);
+inline int64_t first_byte(const View& view) { return view.offset * view.place->bits >> 3; }
 
 using LaneModel = void (*)(const VectorInstruction& instruction);
 

@@ -92,7 +92,9 @@ FloatFunction find_whole_function(std::string_view name) {
     return [](std::span<float> left, const float* right) {
       // The two differ only between zeros of opposite signs.
       static const FloatFunction maximum = find_float_function("maximum");
-      if (std::ranges::count(left, 0.0F) == 0) return maximum(left, right);
+      int zeros = 0;
+      for (int64_t lane = 0; lane < register_bytes / 4; ++lane) zeros += left[lane] == 0 ? 1 : 0;
+      if (zeros == 0) return maximum(left, right);
       for (float& value : left) value = static_cast<float>(larger(value, *right++));
     };
   }
@@ -179,7 +181,7 @@ void combine_bits(const VectorInstruction& instruction) {
   if (name == "not") each([&](uint8_t x, uint8_t) { return x ^ ones; });
   const bool is_meaningful = a.is_meaningful() && b.is_meaningful();
   for (int64_t byte = 0; !is_meaningful && byte < register_bytes; ++byte) {
-    if (!decides(a, byte) && !decides(b, byte)) result.origins[byte] = either(a.origins[byte], b.origins[byte]);
+    if (!decides(a, byte) && !decides(b, byte)) result.origins.set(byte, either(a.origins[byte], b.origins[byte]));
   }
   instruction.finish_masked(result);
 }
@@ -257,20 +259,19 @@ uint64_t rounded_lane(Scalar to, double value, char mode, bool saturates) {
 
 // Lanes stay where they lie, so the narrower type has only one of each two or four.
 void convert_lanes(const VectorInstruction& instruction) {
-  const ir::Attributes& attributes = instruction.work().op.attributes;
   Register source = instruction.source(0);
   Register result = instruction.blank();
   const int source_bits = ir::Type(source.type).bits();
   const int result_bits = ir::Type(result.type).bits();
   // Widening a float is exact, and so keeps an infinity.
   const bool saturates =
-      attributes.flag("saturate") && (result_bits <= source_bits || !ir::Type(result.type).is_float());
-  const int64_t part = attributes.integer("part");
+      instruction.encoding().saturates && (result_bits <= source_bits || !ir::Type(result.type).is_float());
+  const int64_t part = instruction.encoding().part;
   const char mode = instruction.mode().back();
   std::array<uint8_t, register_bytes / 2> halves;
   if (source.type == Scalar::float32 && mode == 'R' && !saturates && source.is_meaningful() &&
       instruction.has_all_lanes(source.width) && narrow(result.type, source.floats(), halves.data())) {
-    for (int64_t lane = 0; lane < source.lanes(); ++lane) {
+    for (int64_t lane = 0; lane < register_bytes / 4; ++lane) {
       std::memcpy(&result.bytes[4 * lane + 2 * part], &halves[2 * lane], 2);
     }
     return instruction.finish(result);
@@ -300,8 +301,8 @@ void convert_lanes(const VectorInstruction& instruction) {
 Model find_register_model(const ir::Op& op) {
   if (!op.is(ascend::ops::simd) && !op.is(ascend::ops::simd_pair) && !op.is(ascend::ops::simd_fence)) return nullptr;
   const ir::Attributes& attributes = op.attributes;
-  const Encoding encoding{attributes.text("instruction"), attributes.text("mode"), attributes.integer("bits") / 8,
-                          attributes.flag("masked")};
+  const Encoding encoding{attributes.text("instruction"), attributes.text("mode"),     attributes.integer("bits") / 8,
+                          attributes.flag("masked"),      attributes.flag("saturate"), attributes.integer("part")};
   const auto model_of = [&](auto run) -> Model {
     return [encoding, run](const Work& work) { run(VectorInstruction(work, encoding)); };
   };

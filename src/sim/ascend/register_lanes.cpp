@@ -4,6 +4,7 @@
 #include <cmath>
 #include <optional>
 
+#include "sim/ascend/bulk.h"
 #include "sim/ascend/register.h"
 
 namespace tilewright::sim::npu {
@@ -30,7 +31,7 @@ void choose_lanes(const VectorInstruction& instruction) {
   const Register choice = instruction.source(2);
   for (int64_t byte = 0; byte < register_bytes; byte += result.width) {
     if (choice.bytes[byte] != 0) result.copy(byte, chosen, byte, result.width);
-    if (choice.origins[byte] != 0) std::fill_n(&result.origins[byte], result.width, choice.origins[byte]);
+    if (choice.origins[byte] != 0) result.origins.set(byte, choice.origins[byte], result.width);
   }
   instruction.finish(result);
 }
@@ -70,12 +71,15 @@ void weave_lanes(const VectorInstruction& instruction) {
   const int64_t width = instruction.width();
   const std::array sources{instruction.source(0), instruction.source(1)};
   std::array results{instruction.blank(0), instruction.blank(1)};
-  for (int64_t woven = 0; woven < 2 * register_bytes; woven += width) {
-    const int64_t apart = woven / width % 2 * register_bytes + woven / width / 2 * width;
-    const int64_t from = separates ? woven : apart;
-    const int64_t to = separates ? apart : woven;
-    results[to / register_bytes].copy(to % register_bytes, sources[from / register_bytes], from % register_bytes,
-                                      width);
+  constexpr int64_t middle = register_bytes / 2;
+  for (int64_t half = 0; half < 2; ++half) {
+    for (int64_t parity = 0; parity < 2; ++parity) {
+      if (separates) {
+        results[parity].copy_lanes(half * middle, 1, sources[half], parity * width, 2, width, middle);
+      } else {
+        results[half].copy_lanes(parity * width, 2, sources[parity], half * middle, 1, width, middle);
+      }
+    }
   }
   instruction.finish(results[0], 0);
   instruction.finish(results[1], 1);
@@ -85,9 +89,7 @@ void pack_lanes(const VectorInstruction& instruction) {
   const Register source = instruction.source(0);
   Register result = instruction.blank();
   const int64_t start = instruction.mode() == "LOWER" ? 0 : register_bytes / 2;
-  for (int64_t byte = 0; byte < register_bytes / 2; byte += result.width) {
-    result.copy(start + byte, source, 2 * byte, result.width);
-  }
+  result.copy_lanes(start, 1, source, 0, 2, result.width, register_bytes / 2);
   instruction.finish(result);
 }
 
@@ -115,26 +117,30 @@ void squeeze_lanes(const VectorInstruction& instruction) {
   instruction.finish(result);
 }
 
-// The common case of `reduce_lanes`.
-void reduce_floats(const VectorInstruction& instruction, ir::Combiner combiner, const Register& source) {
-  auto values = std::bit_cast<std::array<float, register_bytes / 4>>(source.bytes);
-  for (size_t count = values.size() / 2; count > 0; count /= 2) {
-    for (size_t lane = 0; lane < count; ++lane) {
-      const float a = values[2 * lane];
-      const float b = values[2 * lane + 1];
-      values[lane] = combiner == ir::Combiner::sum ? a + b
-                     : !(a < b || a > b) ? as_float(combine(combiner, Scalar::float32, bits_of(a), bits_of(b)))
-                     : combiner == ir::Combiner::max_nan ? std::max(a, b)
-                                                         : std::min(a, b);
-    }
+template <size_t count>
+float tree_sum(const std::array<float, count>& values) {
+  if constexpr (count == 1) {
+    return values[0];
+  } else {
+    std::array<float, count / 2> sums;
+    for (size_t lane = 0; lane < count / 2; ++lane) sums[lane] = values[2 * lane] + values[2 * lane + 1];
+    return tree_sum(sums);
   }
-  Register result = instruction.blank();
-  result.set(0, {bits_of(values[0])});
-  const auto words = std::bit_cast<std::array<uint32_t, register_bytes / 4>>(source.bytes);
-  const auto* found = std::ranges::find(words, bits_of(values[0]));
-  if (combiner != ir::Combiner::sum && found != words.end())
-    result.set(1, {static_cast<uint64_t>(found - words.begin())});
-  instruction.finish(result);
+}
+
+// The common case of `reduce_lanes`. False for an extreme of zero or NaN, whose bits depend on the order.
+bool reduce_floats(ir::Combiner combiner, const Register& source, Register& result) {
+  const auto values = std::bit_cast<std::array<float, register_bytes / 4>>(source.bytes);
+  if (combiner == ir::Combiner::sum) {
+    result.set(0, {bits_of(tree_sum(values))});
+    return true;
+  }
+  const auto extreme =
+      static_cast<float>(join_row(combiner == ir::Combiner::max_nan ? ir::Combiner::max : ir::Combiner::min, values));
+  if (extreme == 0 || std::isnan(extreme)) return false;
+  result.set(0, {bits_of(extreme)});
+  result.set(1, {static_cast<uint64_t>(std::ranges::find(values, extreme) - values.begin())});
+  return true;
 }
 
 // Neighbours are joined first, as the hardware's tree does.
@@ -146,9 +152,9 @@ void reduce_lanes(const VectorInstruction& instruction) {
   Register result = instruction.blank();
   const int64_t lanes = source.lanes();
   const int64_t group = name == "vcpadd" ? 2 : name[2] == 'g' ? lanes / 8 : lanes;
-  if (result.type == Scalar::float32 && group == lanes && source.is_meaningful() && instruction.has_all_lanes(4)) {
-    return reduce_floats(instruction, combiner, source);
-  }
+  const bool is_plain =
+      result.type == Scalar::float32 && group == lanes && source.is_meaningful() && instruction.has_all_lanes(4);
+  if (is_plain && reduce_floats(combiner, source, result)) return instruction.finish(result);
   const uint64_t neutral = encode(result.type, combiner == sum ? 0 : combiner == max_nan ? -INFINITY : INFINITY);
   std::array<Number, register_bytes> values;
   for (int64_t lane = 0; lane < lanes; ++lane) {

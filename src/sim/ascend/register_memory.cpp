@@ -1,5 +1,6 @@
 // The instructions that move registers to and from UB.
 #include <algorithm>
+#include <bit>
 
 #include "sim/ascend/port.h"
 #include "sim/ascend/register.h"
@@ -15,48 +16,40 @@ class UnifiedBuffer {
  public:
   UnifiedBuffer(const VectorInstruction& instruction, size_t region, int64_t alignment)
       : work_(instruction.work()),
-        view_(work_.views[region]),
-        start_(work_.meaningful(work_.operands[0])),
-        register_(work_.port.address_of(work_.views[region == 0 ? 1 : 0])) {
-    work_.require_aligned(bytes_at(view_, start_, 1), alignment);
+        place_(*work_.views[region].place),
+        start_(first_byte(work_.views[region]) + work_.meaningful(work_.operands[0])),
+        address_(work_.port.base_of(place_) + start_) {
+    const View& own = work_.views[region == 0 ? 1 : 0];
+    register_ = own.place->address + first_byte(own);
+    if ((address_ & (alignment - 1)) != 0) work_.require_aligned({&place_, Scalar::uint8, start_}, alignment);
   }
 
   Register load(int64_t byte, int64_t count) const {
-    View view = bytes_at(view_, start_ + byte, count);
-    view.may_overrun = true;
     Register value(Scalar::uint8);
-    work_.port.read_row(view, value.bytes.data(), value.origins.data());
-    require_fenced(view);
+    value.read(work_.port, place_, start_ + byte, count, /*may_overrun=*/true);
+    // The hardware orders a load after a store only if they use one register. What is read past the buffer means
+    // nothing.
+    const int64_t end = address_ + std::min(byte + count, place_.bytes - start_);
+    if (const auto* store = work_.port.unfenced_stores.find(address_ + byte, end, register_)) {
+      throw ir::CheckError(work_.op.span, "this load of `{}` may overtake a store of the same function",
+                           place_.buffer->name)
+          .note_at(store->place->span, "the store is here")
+          .hint("put T.simd.mem_bar(\"VST_VLD\") between them");
+    }
     return value;
   }
 
   void store(int64_t byte, const Register& value, int64_t first, int64_t count) const {
-    const View view = bytes_at(view_, start_ + byte, count);
-    work_.port.write_row(view, &value.bytes[first], &value.origins[first]);
-    const int64_t address = work_.port.address_of(view);
-    work_.port.unfenced_stores.insert({address, {address + count, view.place, register_}});
+    work_.port.write_row(place_, start_ + byte, count, &value.bytes[first], value.origins.from(first));
+    work_.port.unfenced_stores.add(address_ + byte, address_ + byte + count, register_, place_);
   }
 
  private:
-  // The hardware orders a load after a store only if they use one register. What is read past the buffer means nothing.
-  void require_fenced(const View& view) const {
-    const auto& stores = work_.port.unfenced_stores;
-    const int64_t begin = work_.port.address_of(view);
-    const int64_t end = begin + std::min(view.columns, view.place->bytes - view.offset);
-    for (auto store = stores.upper_bound(begin - register_bytes); store != stores.end() && store->first < end;
-         ++store) {
-      if (store->second.end <= begin || store->second.source == register_) continue;
-      throw ir::CheckError(work_.op.span, "this load of `{}` may overtake a store of the same function",
-                           view.place->buffer->name)
-          .note_at(store->second.place->span, "the store is here")
-          .hint("put T.simd.mem_bar(\"VST_VLD\") between them");
-    }
-  }
-
   const Work& work_;
-  const View& view_;
-  int64_t start_;
-  int64_t register_;
+  const Place& place_;
+  int64_t start_;    // In the buffer.
+  int64_t address_;  // The same, in UB.
+  int64_t register_ = 0;
 };
 
 void load_register(const VectorInstruction& instruction) {
@@ -68,31 +61,34 @@ void load_register(const VectorInstruction& instruction) {
                          : mode == "UNPK4"                ? 4
                          : mode == "UNPK" || mode == "US" ? 2
                                                           : 1;
-  const int64_t count = register_bytes / spread;
-  const UnifiedBuffer memory(instruction, 1, std::min(count, block_bytes));
-  Register loaded = memory.load(0, count);
-  if (count == width) {
-    for (int64_t done = width; done < register_bytes; done *= 2) loaded.copy(done, loaded, 0, done);
-  }
-  if (count == width || spread == 1) return instruction.finish(loaded);
+  const int shift = std::countr_zero(static_cast<uint64_t>(spread));
+  const int64_t count = register_bytes >> shift;
+  const Register loaded = UnifiedBuffer(instruction, 1, std::min(count, block_bytes)).load(0, count);
+  if (spread == 1) return instruction.finish(loaded);
   Register result = instruction.blank();
-  const bool repeats = !mode.starts_with("UNPK");
-  for (int64_t lane = 0; lane < register_bytes / width; lane += repeats ? 1 : spread) {
-    result.copy(lane * width, loaded, lane / spread * width, width);
+  const int64_t step = mode.starts_with("UNPK") ? spread : 1;
+  with_width(width, [&](auto size) {
+    for (int64_t lane = 0; lane * size < register_bytes; lane += step) {
+      std::memcpy(&result.bytes[lane * size], &loaded.bytes[(lane >> shift) * size], size);
+    }
+  });
+  if (!loaded.is_meaningful()) {
+    for (int64_t lane = 0; lane * width < register_bytes; lane += step) {
+      result.origins.copy(lane * width, loaded.origins, (lane >> shift) * width, width);
+    }
   }
   instruction.finish(result);
 }
 
 void load_alternately(const VectorInstruction& instruction) {
   const int64_t results = instruction.work().op.info->regions;
-  const int64_t width = instruction.width();
   const UnifiedBuffer memory(instruction, results, block_bytes);
   const std::array halves{memory.load(0, register_bytes), memory.load(register_bytes, register_bytes)};
   for (int64_t parity = 0; parity < results; ++parity) {
     Register result = instruction.blank(parity);
-    for (int64_t byte = 0; byte < register_bytes; byte += width) {
-      const int64_t from = 2 * byte + parity * width;
-      result.copy(byte, halves[from / register_bytes], from % register_bytes, width);
+    for (int64_t half = 0; half < 2; ++half) {
+      result.copy_lanes(half * register_bytes / 2, 1, halves[half], parity * instruction.width(), 2,
+                        instruction.width(), register_bytes / 2);
     }
     instruction.finish(result, parity);
   }
@@ -102,24 +98,21 @@ void load_any(const VectorInstruction& instruction) {
   (instruction.mode().starts_with('D') ? load_alternately : load_register)(instruction);
 }
 
-// Stores the first `kept` bytes of each active lane, packed. `place` gives the byte in memory of each packed one.
-template <typename Placement>
-void store_active(const VectorInstruction& instruction, int64_t width, int64_t kept, const Placement& place) {
+// Stores the first `kept` bytes of each active lane, that many bytes apart.
+void store_active(const VectorInstruction& instruction, int64_t width, int64_t kept, int64_t pitch) {
   const UnifiedBuffer memory(instruction, 0, block_bytes);
   const Register source = instruction.source(0);
   const int64_t lanes = register_bytes / width;
   Register packed(Scalar::uint8);
-  int64_t first = 0;  // Of the run of neighbours that is yet to be stored.
-  for (int64_t lane = 0; lane <= lanes; ++lane) {
-    const int64_t byte = lane * kept;
-    const bool is_active = lane < lanes && instruction.is_active(lane * width);
-    if (!is_active || place(byte) != place(first) + byte - first) {
-      if (byte > first) memory.store(place(first), packed, first, byte - first);
-      first = is_active ? byte : byte + kept;
-    }
-    if (!is_active) continue;
-    packed.copy(byte, source, lane * width, kept);
-    packed.origins[byte] = either(packed.origins[byte], instruction.mask_origin(lane * width));
+  packed.copy_lanes(0, 1, source, 0, width / kept, kept, lanes * kept);
+  const bool has_all = instruction.has_all_lanes(width);
+  for (int64_t lane = 0; !has_all && lane < lanes; ++lane)
+    packed.origins.add(lane * kept, instruction.mask_origin(lane * width));
+  for (int64_t first = 0, past = 0; first < lanes; first = past) {
+    past = first + 1;
+    if (!instruction.is_active(first * width)) continue;
+    while (pitch == kept && past < lanes && instruction.is_active(past * width)) ++past;
+    memory.store(first * pitch, packed, first * kept, (past - first) * kept);
   }
 }
 
@@ -131,17 +124,14 @@ void store_register(const VectorInstruction& instruction) {
   } else if (!mode.starts_with("PK") && instruction.has_all_lanes(width)) {
     UnifiedBuffer(instruction, 0, block_bytes).store(0, instruction.source(0), 0, register_bytes);
   } else {
-    store_active(instruction, width,
-                 width / (mode == "PK4"  ? 4
-                          : mode == "PK" ? 2
-                                         : 1),
-                 [](int64_t byte) { return byte; });
+    const int64_t kept = width / (mode == "PK4" ? 4 : mode == "PK" ? 2 : 1);
+    store_active(instruction, width, kept, kept);
   }
 }
 
 void store_blocks(const VectorInstruction& instruction) {
   const int64_t pitch = instruction.work().meaningful(instruction.work().operands[1]) * block_bytes;
-  store_active(instruction, block_bytes, block_bytes, [&](int64_t byte) { return byte / block_bytes * pitch; });
+  store_active(instruction, block_bytes, block_bytes, pitch);
 }
 
 void gather_lanes(const VectorInstruction& instruction) {
@@ -156,7 +146,7 @@ void gather_lanes(const VectorInstruction& instruction) {
     const Number index = indices.get(byte / width);
     const int64_t offset = static_cast<int64_t>(index.bits & Width(indices.type).mask()) * (takes_blocks ? 1 : size);
     if (index.origin == 0) result.copy(byte, memory.load(offset, size), 0, size);
-    result.origins[byte] = either(result.origins[byte], either(index.origin, instruction.mask_origin(byte)));
+    result.origins.add(byte, either(index.origin, instruction.mask_origin(byte)));
   }
   instruction.finish(result);
 }

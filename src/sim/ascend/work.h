@@ -13,6 +13,8 @@ namespace tilewright::sim::npu {
 // Names the read that a meaningless value came from. 0 is none.
 using Origin = uint16_t;
 
+inline constexpr int64_t register_bytes = 256;
+
 // A scalar, held as machine/numbers.h says.
 struct Number {
   uint64_t bits = 0;
