@@ -187,3 +187,95 @@ def test_a_dense_tensor_over_a_strided_one():
 
     x = np.arange(256, dtype=np.uint8).reshape(2, 128)
     np.testing.assert_array_equal(tilewright.compile(kernel, out_idx=1)(x[:, :64]), x[0, 64:].view(np.uint16))
+
+
+def test_the_padding_is_what_was_set_last_at_run_time():
+    @T.prim_func
+    def kernel(x: T.Tensor((3, 6), "float32"), out: T.Tensor((3, 8), "float32")):
+        with T.Kernel(1):
+            row = T.alloc_shared((8,), "float32")
+            T.ascend_set_copy_pad_value(-1.0, dtype="float32")
+            for step in T.serial(3):
+                T.copy(x[step, :], row[:6], data_select=True)
+                T.copy(row, out[step, :])
+                if step == 1:
+                    T.ascend_set_copy_pad_value(2.0, dtype="float32")
+
+    result = tilewright.compile(kernel, out_idx=-1)(np.zeros((3, 6), np.float32))
+    np.testing.assert_array_equal(result[:, 6:], [[-1, -1], [-1, -1], [2, 2]])
+
+
+def test_cores_make_scalar_stores_to_one_line():
+    @T.prim_func
+    def kernel(x: T.Tensor((4,), "int32"), step: T.int32):
+        with T.Kernel(4) as core:
+            x[core * step] += core
+
+    compiled, x = tilewright.compile(kernel), np.ones(4, np.int32)
+    compiled(x, 1)
+    np.testing.assert_array_equal(x, [1, 2, 3, 4])
+    assert "tw::store_through(&x[" in compiled.get_kernel_source()
+    assert "tw::load_through(&x[" in compiled.get_kernel_source()
+    with pytest.raises(tilewright.CheckError, match="may still be writing"):
+        compiled(x, 0)
+
+
+def test_tensors_made_from_pointers():
+    @T.prim_func
+    def kernel(table: T.Tensor((2, 2), T.ptr)):
+        with T.Kernel(2) as core:
+            row = T.alloc_shared((8,), "float32")
+            T.copy(T.make_tensor(table[core, 0], (8,), "float32"), row)
+            T.copy(row, T.make_tensor(table[core, 1], (8,), "float32"))
+
+    compiled, rows = tilewright.compile(kernel), np.arange(32, dtype=np.float32).reshape(4, 8)
+    addresses = np.array([row.ctypes.data for row in rows])
+    compiled(addresses.reshape(2, 2))
+    np.testing.assert_array_equal(rows[:, 0], [0, 0, 16, 16])
+    with pytest.raises(tilewright.CheckError, match="may still be writing"):
+        compiled(addresses[[0, 1, 2, 1]].reshape(2, 2))
+    with pytest.raises(tilewright.CheckError, match="bad pointer"):
+        compiled(np.zeros((2, 2), np.int64))
+
+
+def test_a_tensor_over_another_may_have_strides_known_at_run_time():
+    @T.prim_func
+    def kernel(x: T.Tensor((64,), "float32"), gap: T.int32, unused: None, out: T.Tensor((2, 8), "float32")):
+        with T.Kernel(1):
+            pair = T.alloc_shared((2, 8), "float32")
+            T.copy(T.StridedTensor((2, 8), (gap * 8, 1), "float32", data=x.data), pair)
+            T.copy(pair, out)
+
+    compiled, x = tilewright.compile(kernel, out_idx=-1), np.arange(64, dtype=np.float32)
+    for gap in (0, 7):
+        np.testing.assert_array_equal(compiled(x, gap), x.reshape(8, 8)[[0, gap]])
+    with pytest.raises(tilewright.CheckError, match="outside"):
+        compiled(x, 8)
+
+
+def test_histograms_woven_stores_and_packed_predicates():
+    @T.prim_func
+    def kernel(x: T.Tensor((256,), "uint8"), out: T.Tensor((5, 128), "uint16")):
+        with T.Kernel(1):
+            values, results = T.alloc_shared((256,), "uint8"), T.alloc_shared((5, 128), "uint16")
+            T.copy(x, values)
+            with T.SimdVF():
+                one, equal, at_most = S.vdup(1, "uint16"), S.alloc_var("uint16"), S.alloc_var("uint16")
+                equal = at_most = one
+                S.dhistv2(equal, S.vld(values[0]), S.pset(8, "PAT_H"))
+                S.chistv2(at_most, S.vld(values[0]), bin=1)
+                S.vst2(results[0, 0], equal, at_most)
+                S.vsts(results[2, 0], S.vdup(1, "uint16", S.pld(values[16], "US")))
+                S.vsts(results[3, 0], S.vdup(1, "uint16", S.vnot(S.pld(values[0], "DS"), S.pset(16))))
+                S.vsts(results[4, 0], one)
+                S.pst(results[4, 8], S.pld(values[0], "US"), "PK")
+            T.copy(results, out)
+
+    x = np.random.default_rng(0).integers(0, 256, 256, dtype=np.uint8)
+    compiled, bits = tilewright.compile(kernel, out_idx=-1), np.unpackbits(x, bitorder="little")
+    result = compiled(x)
+    np.testing.assert_array_equal(result[:2].ravel()[::2], 1 + np.bincount(x[:128], minlength=256)[:128])
+    np.testing.assert_array_equal(result[:2].ravel()[1::2], 1 + (x <= np.arange(128, 256)[:, None]).sum(axis=1))
+    np.testing.assert_array_equal(result[2:4], [bits[128:256], 1 - bits[:512:4]])
+    np.testing.assert_array_equal(result[4], [*[1] * 8, *x[:16].view(np.uint16), *[1] * 112])
+    assert "::chistv2(" in compiled.get_kernel_source()

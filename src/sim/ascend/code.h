@@ -17,9 +17,11 @@ struct Place {
   ascend::Memory memory = ascend::Memory::global;
   bool is_local = false;  // It lies with the registers, and is no concern of the pipes.
   bool is_atomic = false;
-  bool is_fixed = false;  // The author chose its address.
-  int vector_core = 0;    // Whose UB the cube means.
-  size_t storage = 0;     // A tensor's parameter, or the register that holds the buffer's version.
+  bool is_cached = false;  // Scalar stores to it wait in the cache.
+  bool is_bound = false;   // It is a tensor made from a pointer, and a register holds the number of its part.
+  bool is_fixed = false;   // The author chose its address.
+  int vector_core = 0;     // Whose UB the cube means.
+  size_t storage = 0;      // A tensor's parameter, or the register that holds the buffer's version.
   int64_t address = 0;
   int64_t version_bytes = 0;
   int64_t bytes = 0;  // Of the storage, unless it is a tensor.

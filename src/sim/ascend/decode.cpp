@@ -7,6 +7,7 @@
 #include "ir/traverse.h"
 #include "sim/ascend/code.h"
 #include "sim/ascend/lockstep.h"
+#include "sim/ascend/port.h"
 #include "sim/machine/arithmetic.h"
 #include "support/integer.h"
 #include "targets/ascend/ops.h"
@@ -69,10 +70,13 @@ class Decoder {
                 .type = buffer->element.scalar,
                 .bits = buffer->element.scalar_bits()};
     if (storage->space == ir::Space::global) {
+      place.is_cached = lowered_.caches_stores();
       while (place.storage < program_.parameters.size() && program_.parameters[place.storage].buffer != storage) {
         ++place.storage;
       }
-      if (place.storage == program_.parameters.size()) refuse("a tensor made from a pointer");
+      place.is_bound = place.storage == program_.parameters.size();
+      if (place.is_bound && !versions_.contains(storage)) refuse("a tensor made from a pointer outside the kernel");
+      if (place.is_bound) place.storage = version_register(storage);
       return &places_.emplace_back(std::move(place));
     }
     place.bytes = ir::byte_count(storage);
@@ -244,6 +248,23 @@ class Decoder {
     is_atomic_ = false;
   }
 
+  void bind(const Op& op) {
+    if (is_in_function_) refuse("making a tensor inside a vector function");
+    const ir::Buffer& tensor = op.regions[0].buffer;
+    std::vector<Expr> last;
+    for (const Expr& extent : tensor->shape) last.push_back(extent - 1);
+    const Expr bytes = ((ascend::offset_of(tensor, last) + 1) * tensor->element.bits() + 7) / 8;
+    const auto writes = [&](const ascend::Use& use) { return use.writes && use.storage() == tensor; };
+    const bool is_written = std::ranges::any_of(ascend::uses_in(lowered_.cube, lowered_), writes) ||
+                            std::ranges::any_of(ascend::uses_in(lowered_.vector, lowered_), writes);
+    const Model model = [is_written, target = version_register(tensor)](const Work& work) {
+      const size_t part =
+          work.port.machine.part_at(work.meaningful(work.operands[0]), work.meaningful(work.operands[1]), is_written);
+      work.port.frame->registers[target] = {part};
+    };
+    emit({.kind = Step::Kind::inline_work, .model = model, .values = {value(op.operands[0]), value(bytes)}});
+  }
+
   void add_portable(const Op& op) {
     namespace ops = ir::ops;
     if (op.is(ops::let)) {
@@ -265,6 +286,8 @@ class Decoder {
       exits_.push_back(emit({.kind = Step::Kind::jump}));
     } else if (op.is(ops::atomic) || op.is(ops::atomic_load) || op.is(ops::atomic_store)) {
       atomic(op);
+    } else if (op.is(ops::bind_pointer)) {
+      bind(op);
     } else if (op.is(ops::group)) {
       add(op.body());
     } else if (!op.is(ops::assume)) {

@@ -57,6 +57,11 @@ std::string Machine::core_name(int64_t core) const {
 }
 
 void Port::report_outside(const Place& place, int64_t begin, int64_t end) const {
+  if (place.is_bound && size_of(place) == 0) {
+    throw ir::CheckError(place.span, "bad pointer: `{}` was made from an address where there is no such memory",
+                         place.buffer->name)
+        .note("found on {}", machine.core_name(core));
+  }
   throw ir::CheckError(place.span, "this access is outside `{}`", place.buffer->name)
       .note("{} touches bytes {} to {}, and the buffer has {}", machine.core_name(core), begin, end - 1,
             size_of(place));

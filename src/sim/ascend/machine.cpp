@@ -33,6 +33,25 @@ void Machine::collect_histories() {
   last_reads_.fill({});
 }
 
+size_t Machine::part_at(uint64_t address, int64_t bytes, bool is_written) {
+  const auto [entry, is_new] = bound_parts_.try_emplace({address, bytes, is_written}, tensors.size());
+  if (!is_new) return entry->second;
+  Part& part = tensors.emplace_back();
+  if (bytes <= 0 || address + bytes < address || !mappings_.allows(address, bytes, is_written)) return entry->second;
+  const auto start_of = [](const Store& store) { return reinterpret_cast<uint64_t>(store.data); };
+  auto store = std::ranges::find_if(global, [&](const Store& known) {
+    return start_of(known) <= address && address + bytes <= start_of(known) + known.bytes;
+  });
+  if (store == global.end()) {
+    // NOLINTNEXTLINE(performance-no-int-to-ptr): tensors arrive as addresses.
+    store = global.insert(
+        store, {.data = reinterpret_cast<uint8_t*>(address), .bytes = bytes, .is_given = true, .is_result = true});
+  }
+  if (is_written && store->shadow.is_empty()) store->shadow.reset(store->bytes);
+  part = {static_cast<size_t>(store - global.begin()), static_cast<int64_t>(address - start_of(*store)), bytes};
+  return entry->second;
+}
+
 Origin Machine::origin_of(const Cause& cause) {
   for (size_t index = causes_.size(); index-- > 1;) {
     if (causes_[index] == cause) return index;

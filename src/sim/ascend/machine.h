@@ -5,6 +5,7 @@
 
 #include "sim/ascend/code.h"
 #include "sim/ascend/history.h"
+#include "sim/machine/mappings.h"
 #include "sim/sim.h"
 
 namespace tilewright::sim::npu {
@@ -43,7 +44,7 @@ class Machine {
 
   const Settings& settings;
   std::optional<ascend::Pipe> late_pipe;  // As npu.h says.
-  std::vector<Part> tensors;              // By parameter.
+  std::vector<Part> tensors;              // By parameter, and then those made from pointers.
   std::vector<Store> global;
   std::vector<Store> on_chip;  // For each resident group: the memories in their order, then the second UB.
   const ascend::LoweredKernel* kernel = nullptr;
@@ -53,6 +54,8 @@ class Machine {
   static constexpr size_t stores_per_group = ascend::on_chip_memories.size() + 1;
 
   std::string core_name(int64_t core) const;
+  // The number of the part with these bytes. It has none if they are not all memory that the process may so use.
+  size_t part_at(uint64_t address, int64_t bytes, bool is_written);
   Origin origin_of(const Cause& cause);
   const Cause& cause_of(Origin origin) const { return causes_[origin]; }
   void collect_histories();  // Between instructions only.
@@ -77,6 +80,8 @@ class Machine {
   size_t collect_at_ = size_t{1} << 12;
   std::vector<Shortcut> last_writes_;       // By place.
   std::array<Shortcut, 512> last_reads_{};  // By a hash of the place and the old history.
+  std::map<std::tuple<uint64_t, int64_t, bool>, size_t> bound_parts_;
+  Mappings mappings_;
   std::vector<Cause> causes_{1};
 };
 

@@ -32,8 +32,12 @@ void Port::begin(Pipe pipe, const Clock& clock, const std::array<uint32_t, lines
   ticks_ = &ticks;
 }
 
+const Part& Port::part_of(const Place& place) const {
+  return machine.tensors[place.is_bound ? frame->registers[place.storage].bits : place.storage];
+}
+
 Store& Port::store_of(const Place& place) const {
-  if (place.memory == Memory::global) return machine.global[machine.tensors[place.storage].store];
+  if (place.memory == Memory::global) return machine.global[part_of(place).store];
   const int64_t resident = core - machine.first_resident;
   const int64_t member = resident % cores_per_group;
   const bool is_second = place.memory == Memory::ub && (member == 0 ? place.vector_core : member - 1) == 1;
@@ -42,14 +46,12 @@ Store& Port::store_of(const Place& place) const {
 }
 
 int64_t Port::base_of(const Place& place) const {
-  if (place.bytes == 0) return machine.tensors[place.storage].start;
+  if (place.bytes == 0) return part_of(place).start;
   if (place.version_bytes == 0) return place.address;
   return place.address + frame->registers[place.storage].integer() * place.version_bytes;
 }
 
-int64_t Port::size_of(const Place& place) const {
-  return place.bytes != 0 ? place.bytes : machine.tensors[place.storage].bytes;
-}
+int64_t Port::size_of(const Place& place) const { return place.bytes != 0 ? place.bytes : part_of(place).bytes; }
 
 int64_t Port::address_of(const View& view) const {
   return base_of(*view.place) + view.offset * ir::Type(view.type).bits() / 8;
@@ -57,7 +59,7 @@ int64_t Port::address_of(const View& view) const {
 
 Stamp Port::stamp(const Place& place, bool is_write) const {
   int line = static_cast<int>(pipe_);
-  if (pipe_ == Pipe::s && (!is_write || place.memory == Memory::global)) line = is_write ? cache_line : load_line;
+  if (pipe_ == Pipe::s && (!is_write || place.is_cached)) line = is_write ? cache_line : load_line;
   // The scalar unit's accesses belong to the tick that it has not finished yet.
   return {&place, static_cast<uint32_t>(core * lines_per_core + line), (*ticks_)[line] + (pipe_ == Pipe::s ? 1 : 0)};
 }
@@ -191,7 +193,7 @@ void Port::store(const Place& place, int64_t offset, Number value) {
     value.bits = (old & ~(0xF << shift)) | (value.bits & 0xF) << shift;
   }
   write_bytes(place, begin, begin + (place.bits + 7) / 8, reinterpret_cast<const uint8_t*>(&value.bits), value.origin);
-  if (pipe_ == Pipe::s && place.bytes == 0) claim_cache_line(place, begin);
+  if (pipe_ == Pipe::s && place.is_cached) claim_cache_line(place, begin);
 }
 
 Tile Port::read(const View& view, Reading reading) {

@@ -75,6 +75,7 @@ class Port {
   }
 
   Number compute(const Node& node);
+  const Part& part_of(const Place& place) const;
   Store& store_of(const Place& place) const;
   int64_t size_of(const Place& place) const;
   Stamp stamp(const Place& place, bool is_write) const;

@@ -146,16 +146,14 @@ void compute_lanes(const VectorInstruction& instruction, const Arithmetic& funct
     const uint64_t bits =
         is_real ? encode(type, function.real(decode(type, a.bits), decode(type, b.bits), decode(type, c.bits)))
                 : function.whole(a.integer(), b.integer(), c.integer());
-    const Origin origin = either(a.origin, either(b.origin, c.origin));
-    // Kernels leave a whole number out of a sum by giving it the weight 0.
-    const auto is_zero = [](Number factor) { return factor.bits == 0 && factor.origin == 0; };
-    if (origin != 0 && !is_real && function.name == "vmula" && (is_zero(b) || is_zero(c))) {
-      result.set(lane, a);
-    } else {
-      result.set(
-          lane,
-          {bits, is_real || origin == 0 || function.name != "vmul" || !(is_zero(a) || is_zero(b)) ? origin : Origin{}});
+    Origin origin = either(a.origin, either(b.origin, c.origin));
+    if (origin != 0 && !is_real) {
+      // Kernels leave a whole number out of a sum by giving it the weight 0.
+      const auto is_zero = [](Number factor) { return factor.bits == 0 && factor.origin == 0; };
+      if (function.name == "vmul" && (is_zero(a) || is_zero(b))) origin = 0;
+      if (function.name == "vmula" && (is_zero(b) || is_zero(c))) origin = a.origin;
     }
+    result.set(lane, {bits, origin});
   }
   instruction.finish_masked(result);
 }

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <numeric>
 #include <optional>
 
 #include "sim/ascend/bulk.h"
@@ -128,6 +129,27 @@ float tree_sum(const std::array<float, count>& values) {
   }
 }
 
+// Each lane counts the active bytes that equal its value or, for "chistv2", that do not exceed it.
+void count_values(const VectorInstruction& instruction) {
+  Register result = instruction.source(0);
+  const Register source = instruction.source(1);
+  std::array<uint64_t, 256> counts{};
+  Origin origin = 0;
+  for (int64_t byte = 0; byte < register_bytes; ++byte) {
+    origin = either(origin, instruction.mask_origin(byte));
+    if (!instruction.is_active(byte)) continue;
+    ++counts[source.bytes[byte]];
+    origin = either(origin, source.origins[byte]);
+  }
+  if (instruction.name() == "chistv2") std::partial_sum(counts.begin(), counts.end(), counts.begin());
+  const int64_t first = instruction.mode() == "Bin_N0" ? 0 : result.lanes();
+  for (int64_t lane = 0; lane < result.lanes(); ++lane) {
+    const Number old = result.get(lane);
+    result.set(lane, {old.bits + counts[first + lane], either(old.origin, origin)});
+  }
+  instruction.finish(result);
+}
+
 // The common case of `reduce_lanes`. False for an extreme of zero or NaN, whose bits depend on the order.
 bool reduce_floats(ir::Combiner combiner, const Register& source, Register& result) {
   const auto values = std::bit_cast<std::array<float, register_bytes / 4>>(source.bytes);
@@ -186,6 +208,7 @@ LaneModel find_lane_model(std::string_view name) {
   if (stem == "sel") return choose_lanes;
   if (name == "vselr") return permute_lanes;
   if (name == "vdupv") return spread_lane;
+  if (stem == "histv2") return count_values;
   if (name == "vci") return count_lanes;
   if (name.ends_with("intlv")) return weave_lanes;
   if (stem == "pack") return pack_lanes;

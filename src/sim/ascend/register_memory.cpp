@@ -163,10 +163,14 @@ void scatter_lanes(const VectorInstruction& instruction) {
 }
 
 void load_predicate(const VectorInstruction& instruction) {
-  const Register packed = UnifiedBuffer(instruction, 1, block_bytes).load(0, block_bytes);
+  const int64_t count = instruction.mode() == "US"   ? block_bytes / 2
+                        : instruction.mode() == "DS" ? block_bytes * 2
+                                                     : block_bytes;
+  const Register packed = UnifiedBuffer(instruction, 1, std::min(count, block_bytes)).load(0, count);
   Register result = instruction.blank();
   for (int64_t bit = 0; bit < register_bytes; ++bit) {
-    result.set(bit, {packed.get(bit / 8).bits >> (bit % 8) & 1, packed.origins[bit / 8]});
+    const int64_t from = bit * count / block_bytes;
+    result.set(bit, {packed.get(from / 8).bits >> (from % 8) & 1, packed.origins[from / 8]});
   }
   instruction.finish(result);
 }
@@ -174,11 +178,13 @@ void load_predicate(const VectorInstruction& instruction) {
 void store_predicate(const VectorInstruction& instruction) {
   const Register source = instruction.source(0);
   Register packed(Scalar::uint8);
-  for (int64_t bit = 0; bit < register_bytes; ++bit) {
+  const int64_t step = instruction.mode() == "PK" ? 2 : 1;
+  for (int64_t bit = 0; bit < register_bytes / step; ++bit) {
     const Number old = packed.get(bit / 8);
-    packed.set(bit / 8, {old.bits | source.get(bit).bits << (bit % 8), either(old.origin, source.origins[bit])});
+    packed.set(bit / 8,
+               {old.bits | source.get(bit * step).bits << (bit % 8), either(old.origin, source.origins[bit * step])});
   }
-  UnifiedBuffer(instruction, 0, block_bytes).store(0, packed, 0, block_bytes);
+  UnifiedBuffer(instruction, 0, block_bytes / step).store(0, packed, 0, block_bytes / step);
 }
 
 void fence_registers(const VectorInstruction& instruction) {

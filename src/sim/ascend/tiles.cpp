@@ -90,7 +90,10 @@ void run_move(const Work& work, const Move& move) {
   source.columns = size(transposes ? 0 : 1);
   source.pitch = size(2);
   target.pitch = size(3);
-  require_movable(work, source);
+  // The 950 can store rows that lie end to end, however short they are.
+  const bool is_packed = source.pitch == source.columns && target.place->memory == ascend::Memory::global &&
+                         work.port.machine.kernel->chip == ascend::Chip::a5;
+  require_movable(work, is_packed && ir::Type(source.type).bits() >= 8 ? source.first(source.count()) : source);
   const bool only_moves = source.place->memory != target.place->memory && !move.rectifies && !move.accumulates;
   Tile tile = only_moves ? work.borrow(source) : work.read(source);
   if (transposes) tile = transposed(tile, source.rows);

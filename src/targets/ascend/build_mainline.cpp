@@ -95,7 +95,9 @@ void store_in_column_blocks(Builder& builder, Block& body) {
   if (stored_forms.empty()) return;
   ir::for_each_op(body, [&](const Op& op) {
     const bool is_fill = op.is(ir::ops::fill) && ir::is_whole(op.regions[0]);
-    if (is_fill || op.is(ops::place) || op.is(ops::own) || op.is(ops::simd) || op.is(ops::simd_pair)) return;
+    if (is_fill || op.is(ops::copy) || op.is(ops::place) || op.is(ops::own) || op.is(ops::simd) ||
+        op.is(ops::simd_pair))
+      return;
     for (const Region& region : op.regions) {
       if (!stored_forms.contains(region.buffer) || (region.is_point() && !op.is(ir::ops::copy))) continue;
       throw ir::CompileError(op.span, "`{}` is stored in blocks of columns, which this cannot follow",

@@ -43,11 +43,15 @@ class CopyLowering {
     const std::vector<size_t> source_axes = long_row_axes(source);
     const std::vector<size_t> target_axes = long_row_axes(target);
     if (source_axes.size() < 2 || source_axes.size() != target_axes.size()) return as_move(std::move(copy));
-    if (is_contiguous(source) && is_contiguous(target) && is_inside(source) && is_inside(target)) {
+    const bool is_whole_run = is_contiguous(source) && is_contiguous(target) && is_inside(source) && is_inside(target);
+    if (is_whole_run && !transposes && facts_.prove(ir::equal(element_count(source), element_count(target)))) {
       return as_move(std::move(copy));
     }
     const Expr index = ir::variable("plane");
-    const Expr extent = ir::minimum(source.extents[source_axes[0]], target.extents[target_axes[0]]);
+    // The mainline dialect leaves planes past a tensor's edge alone, where the adapter's pads them.
+    const bool pads_planes = kernel_.kernel.attributes.text("dialect") == "adapter";
+    const Expr extent = ir::minimum(pads_planes ? source.extents[source_axes[0]] : valid_extent(source, source_axes[0]),
+                                    target.extents[target_axes[0]]);
     for (const auto& [region, axis] : {std::pair(&source, source_axes[0]), std::pair(&target, target_axes[0])}) {
       region->starts[axis] = region->starts[axis] + index;
       region->extents[axis] = 1;

@@ -1,14 +1,15 @@
 // Gives each statement to the core that can run it, and then makes a program for each kind of core.
 //
 // Tile work and flags go by their pipes and memories. Scalar code runs on both, since each needs the same loops and
-// addresses, unless it depends on UB, which only a vector core can read. A store to SS is the cube's, unless it
-// differs between the vector cores.
+// addresses, unless it depends on UB, which only a vector core can read. A store to SS, or of a value
+// from there, is the cube's, unless it differs between the vector cores.
 #include <algorithm>
 #include <set>
 
 #include "ir/make.h"
 #include "ir/traverse.h"
 #include "passes/passes.h"
+#include "targets/ascend/divergence.h"
 #include "targets/ascend/passes.h"
 #include "targets/ascend/uses.h"
 
@@ -39,8 +40,8 @@ class CoreAssigner {
       count = from_ub_.size();
       follow_ub(body);
     }
-    differing_ = {kernel_.kernel.block_index[1]->id};
-    place_shared_stores(body, ir::any_op(body, [](const Op& op) { return core_of(op) == Core::cube; }));
+    place_shared_stores(body, Divergence(kernel_),
+                        ir::any_op(body, [](const Op& op) { return core_of(op) == Core::cube; }));
     place_other_flags(body);
     ir::for_each_op(body, [&](const Op& op) { check(op); });
   }
@@ -74,7 +75,10 @@ class CoreAssigner {
                                *scope);
       }
       if (!core) core = scope;
-      if (!core && !op.regions.empty() && op.regions[0].buffer->space == ir::Space::global) core = Core::vector;
+      if (op.is(ir::ops::let) && reads_ss(op)) from_ss_.insert(op.results[0]->id);
+      const bool is_for_either = op.is(ir::ops::bind_pointer) || (op.is(ir::ops::store) && reads_ss(op));
+      if (!core && !is_for_either && !op.regions.empty() && op.regions[0].buffer->space == ir::Space::global)
+        core = Core::vector;
       if (core) set_core(op, *core);
       if (!op.is(ops::vector_function)) {
         for (Block& inner : op.blocks) inner = without_scopes(std::move(inner), core);
@@ -107,7 +111,7 @@ class CoreAssigner {
       ir::for_each_op_within(op, [&](const Op& inner) {
         if (core_of(inner) == Core::cube) refuse_ub(inner);
         for (const Expr& result : inner.results) from_ub_.insert(result->id);
-        if (inner.is(ir::ops::store) && !is_shared_store(inner))
+        if (inner.is(ir::ops::bind_pointer) || (inner.is(ir::ops::store) && !is_shared_store(inner)))
           from_ub_.insert(ir::storage_of(inner.regions[0].buffer)->id);
       });
     }
@@ -117,24 +121,26 @@ class CoreAssigner {
     return op.is(ir::ops::store) && kernel_.memory_of(op.regions[0].buffer) == Memory::ss;
   }
 
-  void place_shared_stores(Block& block, bool is_for_cube) {
+  void place_shared_stores(Block& block, const Divergence& divergence, bool is_for_cube) {
     for (Op& op : block) {
       if (core_of(op)) continue;
-      bool is_uniform = is_for_cube;
-      ir::for_each_expr(op, [&](const Expr& value) {
-        is_uniform = is_uniform && !ir::any_node(value, [&](const Expr& node) {
-                       return node->buffer ? differing_.contains(ir::storage_of(node->buffer)->id)
-                                           : node.is(ir::ExprKind::variable) && differing_.contains(node->id);
-                     });
-      });
-      if (is_shared_store(op)) {
+      const bool is_uniform = is_for_cube && !divergence.differs(op);
+      if (op.is(ir::ops::store) && op.regions[0].buffer->space != ir::Space::local) {
         set_core(op, is_uniform ? Core::cube : Core::vector);
-      } else if (!is_uniform) {
-        for (const Expr& result : op.results) differing_.insert(result->id);
-        if (op.is(ir::ops::store)) differing_.insert(ir::storage_of(op.regions[0].buffer)->id);
       }
-      for (Block& inner : op.blocks) place_shared_stores(inner, is_uniform);
+      for (Block& inner : op.blocks) place_shared_stores(inner, divergence, is_uniform);
     }
+  }
+
+  bool reads_ss(const Op& op) const {
+    bool reads = false;
+    ir::for_each_expr(op, [&](const Expr& value) {
+      reads = reads || ir::any_node(value, [&](const Expr& node) {
+                if (!node->buffer) return node.is(ir::ExprKind::variable) && from_ss_.contains(node->id);
+                return kernel_.memory_of(node->buffer) == Memory::ss;
+              });
+    });
+    return reads;
   }
 
   [[noreturn]] static void refuse_ub(const Op& op) {
@@ -203,8 +209,8 @@ class CoreAssigner {
   }
 
   LoweredKernel& kernel_;
-  std::set<uint64_t> from_ub_;    // The ids of variables and locals.
-  std::set<uint64_t> differing_;  // Those that depend on which vector core this is.
+  std::set<uint64_t> from_ub_;  // The ids of variables and locals.
+  std::set<uint64_t> from_ss_;
 };
 
 Block part_for(const Block& block, Core core) {

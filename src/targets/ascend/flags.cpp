@@ -89,8 +89,7 @@ class FlagPlanner {
     int64_t begin = 0;  // Bytes, in the memory or in the tensor.
     int64_t end = INT64_MAX;
     std::vector<size_t> conflicts;
-
-    bool is_cached() const { return use.pipe == Pipe::s && use.writes && memory == Memory::global; }
+    bool is_cached = false;  // A scalar store that waits in the cache.
   };
   struct Ring {
     int64_t count = 1;
@@ -144,8 +143,9 @@ class FlagPlanner {
         access.begin += *first_element * region.buffer->element.bits() / 8;
       }
     }
+    access.is_cached = use.pipe == Pipe::s && use.writes && access.memory == Memory::global && kernel_.caches_stores();
     access.use = std::move(use);
-    has_cached_stores_ = has_cached_stores_ || (access.is_cached() && orders_scalars_);
+    has_cached_stores_ = has_cached_stores_ || (access.is_cached && orders_scalars_);
     const size_t number = accesses_.size();
     by_op_[access.use.op].push_back(number);
     accesses_.push_back(std::move(access));
@@ -212,7 +212,7 @@ class FlagPlanner {
   void pass(Link link, State& state) const {
     const auto [from, to] = link;
     for (size_t number = 0; number < state.size(); ++number) {
-      if (state[number] == every_pipe || accesses_[number].is_cached()) continue;
+      if (state[number] == every_pipe || accesses_[number].is_cached) continue;
       if (accesses_[number].use.pipe != from && (state[number] & bit_of(from)) == 0) continue;
       state[number] |= to == Pipe::s ? every_pipe : bit_of(to);
     }
@@ -220,7 +220,7 @@ class FlagPlanner {
 
   void complete(bool wants_cached, State& state) const {
     for (size_t number = 0; number < state.size(); ++number) {
-      if (accesses_[number].is_cached() == wants_cached) state[number] = every_pipe;
+      if (accesses_[number].is_cached == wants_cached) state[number] = every_pipe;
     }
   }
 
@@ -231,7 +231,7 @@ class FlagPlanner {
       for (const size_t other : accesses_[number].conflicts) {
         const Access& earlier = accesses_[other];
         if ((state[other] & bit_of(pipe)) != 0 || (earlier.use.pipe == pipe) != is_own_pipe) continue;
-        if (earlier.is_cached()) {
+        if (earlier.is_cached) {
           additions.flushes = true;
           complete(true, state);
         } else {

@@ -32,6 +32,8 @@ struct LoweredKernel {
   bool has_threads = false;  // It holds a SIMT function, whose data cache takes part of UB.
 
   Memory memory_of(const ir::Buffer& buffer) const;  // `global` for what has no placement.
+  // The mainline dialect's scalar accesses to a tensor that it writes go past the cache, so cores may share a line.
+  bool caches_stores() const { return kernel.attributes.text("dialect") != "mainline"; }
   Capacity capacity(Memory memory) const;
 };
 

@@ -88,8 +88,9 @@ void add_versions(LoweredKernel& kernel, bool may_choose) {
     if (count == 1) continue;
     ir::Block& block = *home.block;
     const std::vector<ir::Buffer> buffers = with_scales(buffer, body, kernel);
+    const bool is_promised = is_given && !placement.keeps_contents;
     const auto is_fresh = [&](const ir::Buffer& part) {
-      return home_of(body, part, kernel).block == &block && !reads_old_contents(home, part, kernel, is_given);
+      return home_of(body, part, kernel).block == &block && !reads_old_contents(home, part, kernel, is_promised);
     };
     if (std::ranges::none_of(home.around, [](const ir::Op* op) { return is_loop(*op); }) ||
         std::ranges::any_of(block, jumps_out) || !std::ranges::all_of(buffers, is_fresh)) {

@@ -30,7 +30,7 @@ for _name, _value in vars(_portable).items():
 _UNSUPPORTED = (
     (r"ascend_(get|rls)_buf", "orders pipes by buffer locks", "use T.ascend_set_flag and T.ascend_wait_flag"),
     (r"ascend_threadfence", "orders threads of several cores", "use T.ascend_sync_inter_arrive and its wait"),
-    (r"ascend_nd2nz_post_copy", "is a raw copy instruction", "use T.copy"),
+    (r"vmi", "is the vector language of TileLang's PTO back end", "use T.simd, or T.Parallel in a T.SimdVF"),
 )
 
 

@@ -31,7 +31,7 @@ class State:
     vector_core: PrimExpr
     function: _VectorFunction | None = None
     uses_both_cores: bool = False
-    padding: Value | None = None
+    padding: Any = None  # The variable that holds the bits of the last padding, once there is one.
     memories: dict[int, str] = dataclasses.field(default_factory=dict)  # By `storage_id`.
     scaled_tiles: dict[int, Buffer] = dataclasses.field(default_factory=dict)  # By that of their scales.
     column_blocked: dict[int, tuple[Buffer, int]] = dataclasses.field(default_factory=dict)  # By the view's `id`.
@@ -156,9 +156,11 @@ class SimtVF(_VectorFunction):
 
 
 class SimdVF(_VectorFunction):
-    """Code on 256-byte vector registers, written with `T.simd`."""
+    """Code on 256-byte vector registers, written with `T.simd` or T.Parallel. The arguments change no value."""
 
-    def __init__(self, latency: int = 0) -> None:
+    def __init__(self, latency: int = 0, lanes: int = 128) -> None:
+        if lanes not in (64, 128, 256):
+            fail(f"`lanes` is 64, 128 or 256, not {lanes!r}")
         super().__init__("simd", 1)
 
 

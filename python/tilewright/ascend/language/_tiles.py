@@ -5,31 +5,28 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from tilewright.ascend.language._memories import block_columns, memory_of, stored_form
-from tilewright.ascend.language._structure import either_core, state
-from tilewright.language import _tiles
+from tilewright.ascend.language._memories import alloc_shared, block_columns, memory_of, stored_form, stored_offset
+from tilewright.ascend.language._structure import Parallel, either_core, state
+from tilewright.language import _tiles, _types
+from tilewright.language._allocation import alloc_var
 from tilewright.language._buffers import Buffer, BufferRegion, Tile, buffer_of, place_of
 from tilewright.language._context import fail, program
 from tilewright.language._hints import Annotations, read_annotations
 from tilewright.language._layouts import Fragment
 from tilewright.language._loops import serial
-from tilewright.language._math import ceildiv
+from tilewright.language._math import ceildiv, reinterpret
 from tilewright.language._math import min as minimum
 from tilewright.language._npu import emit, like_elements
 from tilewright.language._tensors import reshape
-from tilewright.language._values import Value, node, size
+from tilewright.language._values import PrimExpr, Value, node, size
 
 __all__ = [
-    "ascend_set_copy_pad_value",
-    "copy",
-    "dual_copy",
-    "gemm",
-    "gemm_blockscaled",
-    "set_atomic",
-    "set_atomic_none",
-]
+    "ascend_nd2nz_post_copy", "ascend_set_copy_pad_value", "copy", "dual_copy", "gemm", "gemm_blockscaled",
+    "set_atomic", "set_atomic_none",
+]  # fmt: skip
 
 _BLOCK_BITS = 256
+_PADDING_BITS = (8, 16, 32)
 
 
 def set_atomic(op: str = "add", dtype: object = "float32") -> None:
@@ -44,8 +41,21 @@ def set_atomic_none() -> None:
 
 
 def ascend_set_copy_pad_value(value: Value, dtype: object = None) -> None:
-    """The padding of the copies written after this that have `data_select=True`."""
-    state().padding = value
+    """From here on, copies with `data_select=True` pad with the bits that the value has in this dtype."""
+    if dtype is None and not isinstance(value, PrimExpr):
+        fail("a Python number has no dtype of its own", "pass that of the copy, as in dtype='float32'")
+    element = _types.dtype(dtype or getattr(value, "dtype", None))
+    if element.bits not in _PADDING_BITS or element.lanes != 1:
+        fail(f"padding has 8, 16 or 32 bits, so it cannot be a {element}")
+    if state().padding is None:
+        state().padding = alloc_var("uint32")
+    state().padding[0] = reinterpret(element(value), f"uint{element.bits}")
+
+
+def _last_padding(element: _types.dtype) -> Any:
+    if state().padding is None or element.bits not in _PADDING_BITS:
+        fail("`data_select` needs an earlier T.ascend_set_copy_pad_value, and elements of 8, 16 or 32 bits")
+    return reinterpret(_types.dtype(f"uint{element.bits}")(state().padding[0]), element)
 
 
 def _bounds(tile: Tile) -> tuple[Buffer, list[Any], list[Any]]:
@@ -100,6 +110,23 @@ def _copy_column_blocks(src: Tile, dst: Tile, vector_core: int | None) -> None:
         emit("copy", parts, vector_core=vector_core)
 
 
+def _copy_elements(src: BufferRegion, dst: BufferRegion) -> None:
+    (source, source_starts, _), (target, target_starts, extents) = _bounds(src), _bounds(dst)
+    if len(src.shape) < 2 or len(extents) < 2 or any(extent != 1 for extent in (*src.shape[:-2], *extents[:-2])):
+        fail("a copy in the NZ layout is between matrices")
+    for row, column in Parallel(*map(minimum, src.shape[-2:], extents[-2:]))._trace():
+        places = [(*starts[:-2], starts[-2] + row, starts[-1] + column) for starts in (source_starts, target_starts)]
+        target[places[1]] = source[places[0]]
+
+
+def _converted(tile: BufferRegion, element: _types.dtype) -> BufferRegion:
+    """The same part of a new buffer in UB."""
+    buffer, starts, extents = _bounds(tile)
+    result = _box(alloc_shared(buffer.shape[-2:], element), starts[-2:], extents[-2:])
+    _copy_column_blocks(tile, result, None) if block_columns(buffer) else emit("copy", [tile, result])
+    return result
+
+
 def _check_pitch(src: Tile, dst: Tile, pitch: Value | None) -> None:
     """Tiles are modelled with their buffers' pitch. The hardware's is that of what is moved, unless one is given."""
     near = src if memory_of(src) == "l0c" else dst
@@ -128,7 +155,8 @@ def copy(
 ) -> None:
     """Copy a tile. A corner takes the other side's extents, and what lies outside a tensor is left out.
 
-    Only copies from L0C, and those inside a vector function, convert their values.
+    Values are converted only from L0C, from UB into L1 or the NZ layout, and inside a vector function. A tensor has no
+    layouts: it holds the bytes of a tile in the NZ layout as they lie.
 
     Args:
         transpose: Swap the two axes, on the way into L1, L0A or L0B.
@@ -143,12 +171,18 @@ def copy(
     if state().function is not None:
         if transpose or pad_value is not None or data_select:
             fail("a copy inside a vector function cannot transpose or pad", "use T.Parallel")
+        if block_columns(buffer_of(src)) or block_columns(buffer_of(dst)):
+            return _copy_elements(_sized_like(src, dst), _sized_like(dst, src))
         return _tiles.copy(src, dst, annotations=annotations, loop_layout=loop_layout)
     source, destination = buffer_of(src), buffer_of(dst)
     if not place_of(src).shape and not place_of(dst).shape:
         return _tiles.copy(src, dst)
     if source.dtype._type != destination.dtype._type and memory_of(src) != "l0c":
-        fail(f"a copy cannot turn {source.dtype} into {destination.dtype} here", "convert inside a vector function")
+        if memory_of(src) != "ub" or not (memory_of(dst) == "l1" or block_columns(destination)):
+            fail(f"a copy cannot turn {source.dtype} into {destination.dtype} here", "convert inside a vector function")
+        if memory_of(dst) == "l1" or source.dtype.bits < destination.dtype.bits:
+            src = _converted(_sized_like(src, dst), destination.dtype)
+            source = buffer_of(src)
     if isinstance(src, Buffer) and isinstance(dst, Buffer):
         src, dst = _same_shape(src, dst, transpose)
     _check_pitch(src, dst, l0_pitch)
@@ -163,18 +197,51 @@ def copy(
                 program().end_statement()
             return None
     vector_core = None if sub_blockid is None else int(sub_blockid)
-    if block_columns(source) or block_columns(destination):
+    is_blocked = block_columns(source) or block_columns(destination)
+    if is_blocked and "global" in (memory_of(src), memory_of(dst)):
+        near = src if block_columns(source) else dst
+        if _sized_like(near, dst if near is src else src).shape != buffer_of(near).shape:
+            fail(f"`{buffer_of(near).name}` is in the NZ layout, so only all of it moves to or from a tensor")
+    elif is_blocked:
         if transpose or pad_value is not None or data_select:
             fail("a copy in the NZ layout cannot transpose or pad")
         return _copy_column_blocks(src, dst, vector_core)
-    if data_select and (pad_value is not None or (pad_value := state().padding) is None):
-        fail("`data_select` needs an earlier T.ascend_set_copy_pad_value, and no `pad_value`")
+    if data_select and pad_value is not None:
+        fail("a copy takes `pad_value` or `data_select`, not both")
+    if data_select:
+        pad_value = _last_padding(destination.dtype)
+    elif pad_value is not None and destination.dtype.bits in _PADDING_BITS and destination.dtype.lanes == 1:
+        ascend_set_copy_pad_value(pad_value, destination.dtype)
     if pad_value is not None:
         src, dst = _sized_like(src, dst), _in_whole_blocks(_sized_like(dst, src))
     elif (memory_of(src), memory_of(dst)) == ("global", "l1"):
         pad_value = 0  # A product reads the whole tile.
     padding = [] if pad_value is None else [like_elements(dst, pad_value)]
     return emit("copy", [src, dst], padding, transpose=bool(transpose), vector_core=vector_core)
+
+
+def ascend_nd2nz_post_copy(
+    dst: Tile, src: Tile, rows: Value, cols: Value, *, src_pitch: Value, dst_pitch: Value, dtype: object
+) -> None:
+    """Copy a matrix that lies in UB in the NZ layout, from the element `src` on, to L1 at the corner `dst`.
+
+    The pitches say how many rows lie between the starts of two blocks of columns.
+    """
+    src, dst = (
+        side._pointee if isinstance(side, PrimExpr) and side._pointee is not None else side for side in (src, dst)
+    )
+    (source, source_starts, _), (target, starts, _) = _bounds(src), _bounds(dst)
+    element = _types.dtype({"half": "float16", "bfloat16_t": "bfloat16", "float": "float32"}.get(str(dtype), dtype))
+    width = _BLOCK_BITS // element.bits
+    if (memory_of(src), memory_of(dst)) != ("ub", "l1") or not source.dtype == target.dtype == element:
+        fail(f"this copies {element} from UB to L1")
+    if len(starts) < 2 or node(dst_pitch).value != ceildiv(target.shape[-2], 16) * 16:
+        fail(f"`dst_pitch` must be the rows of `{target.name}`, in whole fractals of 16")
+    flat = reshape(source, (math.prod(source.shape),))
+    for block in serial(ceildiv(cols, width))._trace():
+        start = stored_offset(source, source_starts) + block * src_pitch * width
+        part = _box(target, [*starts[:-1], starts[-1] + block * width], [*[1] * (len(starts) - 2), rows, width])
+        emit("copy", [_box(flat, [start], [rows * width]), part])
 
 
 def _halved_axis(whole: Tile, half: Tile) -> int | None:
@@ -197,7 +264,7 @@ def dual_copy(src: Tile, dst: Tile, *, unit_flag_ctrl: Value | None = None, l2_c
     axis = _halved_axis(whole, half)
     if memory_of(half) != "ub" or memory_of(whole) == "ub" or axis is None or not place_of(whole).shape:
         fail("T.dual_copy joins a tile with one in UB that has half its rows or half its columns")
-    if buffer_of(src).dtype._type != buffer_of(dst).dtype._type:
+    if buffer_of(src).dtype._type != buffer_of(dst).dtype._type and memory_of(dst) != "l1":
         fail("T.dual_copy cannot convert values", "convert inside a vector function")
     buffer, starts, extents = _bounds(whole)
     extents[axis] //= 2

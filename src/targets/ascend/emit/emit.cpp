@@ -115,7 +115,7 @@ void add_functions(const LoweredKernel& kernel, const ir::Program& program, cons
     const bool stores_scalars = ir::any_op(
         body, [](const Op& op) { return op.is(ir::ops::store) && op.regions[0].buffer->space == ir::Space::global; });
     calls += format("{}  {}({});\n{}#endif\n", condition, name, join(names_of(writer, program, false)),
-                    stores_scalars ? "  tw::flush();\n" : "");
+                    stores_scalars && kernel.caches_stores() ? "  tw::flush();\n" : "");
   }
   functions += format("extern \"C\" __global__ AICORE void {}({}) {{\n{}{}}}\n\n", entry, join(parameters),
                       writer.text(), calls);

@@ -204,7 +204,9 @@ std::string Writer::operand(const Expr& expression) {
   switch (expression->kind) {
     case ExprKind::constant: return constant(expression);
     case ExprKind::variable: return name(expression);
-    case ExprKind::load: return element(expression->buffer, expression->operands);
+    case ExprKind::load:
+      return format(skips_cache(expression->buffer) ? "tw::load_through(&{})" : "{}",
+                    element(expression->buffer, expression->operands));
     case ExprKind::address: return format("uint64_t(&{})", element(expression->buffer, expression->operands));
     case ExprKind::cast: return converted(type, expression.operand(0));
     case ExprKind::reinterpret: return format("__builtin_bit_cast({}, {})", spelling, value(expression.operand(0)));

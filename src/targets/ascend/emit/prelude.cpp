@@ -69,6 +69,27 @@ $ uint8_t to_float8(float x) {
     {"to_float8_e4m3fn", "$ uint8_t to_float8_e4m3fn(float x) { return to_float8<3, 7, 0x7E>(x); }"},
     {"to_float8_e5m2", "$ uint8_t to_float8_e5m2(float x) { return to_float8<2, 15, 0x7B>(x); }"},
     {"flush", "$ void flush() {\n  dcci((__gm__ void*)0, ENTIRE_DATA_CACHE);\n  dsb(DSB_DDR);\n}"},
+    {"load_through", R"(// Past the cache, whose lines other cores may share.
+template <typename T>
+$ T load_through(__gm__ T* place) {
+#if defined(__CPU_SIM)
+  return *place;
+#else
+  using Bits = std::conditional_t<sizeof(T) <= 2, std::conditional_t<sizeof(T) == 1, uint8_t, uint16_t>,
+                                  std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>;
+  return __builtin_bit_cast(T, Bits(ld_dev((__gm__ Bits*)place, 0)));
+#endif
+})"},
+    {"store_through", R"(template <typename T, typename Value>
+$ void store_through(__gm__ T* place, Value value) {
+#if defined(__CPU_SIM)
+  *place = value;
+#else
+  using Bits = std::conditional_t<sizeof(T) <= 2, std::conditional_t<sizeof(T) == 1, uint8_t, uint16_t>,
+                                  std::conditional_t<sizeof(T) == 4, uint32_t, uint64_t>>;
+  st_dev(__builtin_bit_cast(Bits, T(value)), (__gm__ Bits*)place, 0);
+#endif
+})"},
     {"at", R"(template <typename T>
 $ __ubuf__ T* at(int32_t address) {
 #if defined(__CPU_SIM)

@@ -76,7 +76,7 @@ class RegisterWriter {
                                        writer_.value(writer_.address_of(op_.regions[memory].buffer) + op_.operands[0]));
     const std::string distribution =
         mode_ == "BLK" || (mode_ == "NORM" && memory != 0) ? std::string(mode_) : format("{}_B{}", mode_, bits);
-    if (is_predicate) return call(name_, {value, address, "0", "NORM"});
+    if (is_predicate) return call(name_, {value, address, "0", std::string(mode_.empty() ? "NORM" : mode_)});
     if (name_ == "vlds" && memory == 2) return call(name_, {value, at(1, type), address, "0", distribution});
     if (name_ == "vlds") return call(name_, {value, address, "0", distribution});
     if (name_ == "vsts") return call(name_, {value, address, "0", distribution, mask()});
@@ -107,7 +107,7 @@ class RegisterWriter {
   void compute(int64_t bits) const {
     const size_t count = op_.regions.size() - (op_.attributes.flag("masked") ? 1 : 0);
     const bool moves_bits = is_among(name_, "vand vor vxor vnot vsel vselr vintlv vdintlv vpack vdupv");
-    const bool accumulates = is_among(name_, "vmula vmadd vaxpy");
+    const bool accumulates = is_among(name_, "vmula vmadd vaxpy chistv2 dhistv2");
     if (accumulates) writer_.line("{} = {};", at(0), at(1));
     if (name_ == "vusqz") call("vbr", {at(0), "0"});
     std::vector<std::string> arguments;
@@ -126,7 +126,7 @@ class RegisterWriter {
     if (name_ == "vexpdif") arguments.emplace_back("PART_EVEN");
     if (name_ == "vsqz") arguments.emplace_back("MODE_NO_STORED");
     const bool has_no_mode = name_.starts_with('p') || name_.starts_with("vcmp") || op_.is(ops::simd_pair) ||
-                             is_among(name_, "vsel vselr vpack vunpack vci vexpdif vsqz vusqz");
+                             is_among(name_, "vsel vselr vpack vunpack vci vexpdif vsqz vusqz chistv2 dhistv2");
     if (!has_no_mode) arguments.emplace_back("MODE_ZEROING");
     const bool has_width = name_ == "pintlv" || name_ == "pdintlv";
     call(has_width ? format("{}_b{}", name_, bits) : name_ == "vdupv" ? "vdup" : name_, arguments);

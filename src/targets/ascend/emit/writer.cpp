@@ -1,12 +1,15 @@
 // Control flow, scalar statements and flags.
 #include "targets/ascend/emit/writer.h"
 
+#include <algorithm>
+
 #include "ir/combiner.h"
 #include "ir/make.h"
 #include "ir/traverse.h"
 #include "support/integer.h"
 #include "support/text.h"
 #include "targets/ascend/ops.h"
+#include "targets/ascend/uses.h"
 #include "targets/ascend/window.h"
 
 namespace tilewright::ascend {
@@ -113,7 +116,12 @@ bool write_thread_statement(Writer& writer, const Op& op) {
     call = format("asc_shfl{}({}, {}, {})", mode == "index" ? "" : format("_{}", mode), writer.value(op.operands[0]),
                   writer.value(op.operands[1]), writer.value(op.operands[2]));
   } else if (op.is(ir::ops::vote) && (mode == "any" || mode == "all" || mode == "ballot")) {
-    call = format("asc_{}({})", mode, writer.value(op.operands[0]));
+    const std::string lanes = writer.value(op.operands[1]);
+    const std::string votes = format("asc_ballot({})", writer.value(op.operands[0]));
+    call = mode == "all" ? format("(~{} & asc_activemask() & ({})) == 0", votes, lanes)
+                         : format(mode == "any" ? "({} & ({})) != 0" : "{} & ({})", votes, lanes);
+  } else if (op.is(ir::ops::vote) && mode == "active") {
+    call = "asc_activemask()";
   } else {
     return false;
   }
@@ -204,6 +212,16 @@ const Expr& Writer::address_of(const ir::Buffer& buffer) {
   return entry->second;
 }
 
+bool Writer::skips_cache(const ir::Buffer& buffer) {
+  if (is_thread || buffer->space != ir::Space::global || kernel.caches_stores()) return false;
+  const auto [entry, is_new] = are_written_.try_emplace(ir::storage_of(buffer)->id);
+  const auto writes = [&](const Use& use) { return use.writes && use.storage() == ir::storage_of(buffer); };
+  if (is_new)
+    entry->second = std::ranges::any_of(uses_in(kernel.cube, kernel), writes) ||
+                    std::ranges::any_of(uses_in(kernel.vector, kernel), writes);
+  return entry->second;
+}
+
 Operand Writer::scratch() const {
   int64_t end = 0;
   for (const auto& [buffer, place] : kernel.placements) {
@@ -261,7 +279,9 @@ void Writer::statement(const Op& op) {
   if (op.is(portable::let)) {
     line("const {} {} = {};", scalar_type(op.results[0].type()), op.results[0], op.operands[0]);
   } else if (op.is(portable::store)) {
-    line("{} = {};", element(op.regions[0].buffer, op.regions[0].starts), op.operands[0]);
+    const ir::Region& point = op.regions[0];
+    line(skips_cache(point.buffer) ? "tw::store_through(&{}, {});" : "{} = {};", element(point.buffer, point.starts),
+         op.operands[0]);
   } else if (op.is(portable::assertion)) {
     line("if ({}) trap();  // {}", !op.operands[0], comment_text(op.attributes.text("message")));
   } else if (op.is(portable::bind_pointer)) {

@@ -89,6 +89,7 @@ class Writer {
   [[noreturn]] void refuse_text(const std::string& what) const;
   void statement(const ir::Op& op);
   Operand scratch() const;
+  bool skips_cache(const ir::Buffer& buffer);
 
   std::string operand(const ir::Expr& expression);
   std::string helper(std::string_view function) const;
@@ -105,6 +106,7 @@ class Writer {
   std::map<uint64_t, std::string> variable_names_;
   std::map<uint64_t, std::string> buffer_names_;
   std::map<uint64_t, ir::Expr> addresses_;
+  std::map<uint64_t, bool> are_written_;
 };
 
 // An extent that is not constant has its buffer's size as the bound.

@@ -10,10 +10,7 @@ import typing as _typing
 from tilewright.ascend.language.simd._arithmetic import *
 from tilewright.ascend.language.simd._lanes import *
 from tilewright.ascend.language.simd._memory import *
-from tilewright.language import _refused
 
 
 def __getattr__(name: str) -> _typing.Any:
-    if name not in ("chistv2", "dhistv2"):
-        raise AttributeError(f"the language has no name T.simd.{name}")
-    return _refused.Refused(f"T.simd.{name}", "builds a histogram", "count with T.atomic_add in a T.SimtVF")
+    raise AttributeError(f"the language has no name T.simd.{name}")

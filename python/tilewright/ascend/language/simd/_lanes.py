@@ -33,9 +33,9 @@ from tilewright.language._tensors import Shape
 from tilewright.language._values import Value
 
 __all__ = [
-    "alloc_local", "alloc_var", "pair_get", "pand", "pdintlv", "pge", "pintlv", "pnot", "por", "ppack", "psel", "pset",
-    "punpack", "pxor", "update_mask", "vcadd", "vcgadd", "vcgmax", "vcgmin", "vci", "vcmax", "vcmin", "vcpadd",
-    "vdintlv", "vdup", "vdupv", "vintlv", "vpack", "vselr", "vsqz", "vunpack", "vusqz",
+    "alloc_local", "alloc_var", "chistv2", "dhistv2", "pair_get", "pand", "pdintlv", "pge", "pintlv", "pnot", "por",
+    "ppack", "psel", "pset", "punpack", "pxor", "update_mask", "vcadd", "vcgadd", "vcgmax", "vcgmin", "vci", "vcmax",
+    "vcmin", "vcpadd", "vdintlv", "vdup", "vdupv", "vintlv", "vpack", "vselr", "vsqz", "vunpack", "vusqz",
 ]  # fmt: skip
 
 _Pair = tuple[Register, Register]
@@ -168,6 +168,23 @@ _REDUCIBLE = (*WIDE_INTEGERS, *EXACT_FLOATS)
 vcadd, vcpadd = _reduction("vcadd", _REDUCIBLE, 1), _reduction("vcpadd", EXACT_FLOATS, None)
 vcmax, vcmin = (_reduction(name, _REDUCIBLE, 2) for name in ("vcmax", "vcmin"))  # The value, then its lane's number.
 vcgadd, vcgmax, vcgmin = (_reduction(name, _REDUCIBLE, 8) for name in ("vcgadd", "vcgmax", "vcgmin"))  # Of 32 bytes.
+
+
+def _count(name: str, counts: Register, values: Register, mask: Mask, half: int) -> None:
+    sources = [*operands(name, ("uint16",), counts), *operands(name, ("uint8",), values)]
+    if half not in (0, 1):
+        fail(f"`bin` is 0 for the values under 128, or 1 for the others, not {half!r}")
+    counts._reference()._store(compute(name, counts.element, sources, (), mask, mode=f"Bin_N{int(half)}"))
+
+
+def dhistv2(dst: Register, src: Register, mask: Mask = None, bin: int = 0) -> None:
+    """Add to each lane of `dst` how many active bytes of `src` equal `128 * bin + lane`."""
+    _count("dhistv2", dst, src, mask, bin)
+
+
+def chistv2(dst: Register, src: Register, mask: Mask = None, bin: int = 0) -> None:
+    """The same for those that are at most that."""
+    _count("chistv2", dst, src, mask, bin)
 
 
 def vsqz(src: Register, mask: Mask = None, mode: str = "MODE_STORED") -> Register:

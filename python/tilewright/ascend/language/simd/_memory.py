@@ -167,16 +167,17 @@ def vscatter(src: Register, base: Address, index: Register, mask: Mask = None) -
 
 
 def pld(addr: Address, dist: str = "NORM") -> Register:
-    """Load a predicate from 32 bytes."""
+    """Load a predicate from 32 bytes. US takes each bit of 16 bytes twice, and DS every other bit of 64."""
     memory, byte, _ = _locate(addr)
-    choice("the distribution of T.simd.pld", dist, ["NORM"])
-    return compute("plds", PREDICATE, [memory], [byte])
+    mode = choice("the distribution of T.simd.pld", dist, ["NORM", "US", "DS"])
+    return compute("plds", PREDICATE, [memory], [byte], mode=mode)
 
 
 def pst(addr: Address, src: Register, dist: str = "NORM") -> None:
+    """Store a predicate as 32 bytes or, with PK, every other bit of it as 16."""
     memory, byte, _ = _locate(addr)
-    choice("the distribution of T.simd.pst", dist, ["NORM"])
-    instruct("psts", [memory], [predicate(src)], [byte])
+    mode = choice("the distribution of T.simd.pst", dist, ["NORM", "PK"])
+    instruct("psts", [memory], [predicate(src)], [byte], mode=mode)
 
 
 def mem_bar(mem_type: str) -> None:
