@@ -110,6 +110,32 @@ def reused_addresses():
     return kernel, (a,), a.cumsum(0) * a.cumsum(0)[:, :1], {"out_idx": 1}
 
 
+def carried_in_l1(is_first_loaded=False):
+    """A product reads what the vector cores stored in the trip before. The last store is read after the loop."""
+
+    @T.prim_func
+    def kernel(a: T.Tensor((64, 16), "float16"), c: T.Tensor((64, 16), "float32")):
+        with T.Kernel(1, threads=2, is_npu=True):
+            staged = T.alloc_ub((16, 16), "float16")
+            operand = T.alloc_L1((16, 16), "float16")
+            total = T.alloc_L0C((16, 16), "float32")
+            if is_first_loaded:
+                T.copy(a[0, 0], operand)
+            else:
+                T.copy(a[0, 0], staged)
+                T.copy(staged, operand)
+            for trip in T.serial(3):
+                T.gemm_v0(operand, operand, total, transpose_B=True, init=True)
+                T.copy(total, c[16 * trip, 0])
+                T.copy(a[16 * trip + 16, 0], staged)
+                T.copy(staged, operand)
+            T.gemm_v0(operand, operand, total, transpose_B=True, init=True)
+            T.copy(total, c[48, 0])
+
+    a = small_integers((4, 16, 16), np.float32)
+    return kernel, (a.reshape(64, 16).astype(np.float16),), (a @ a.transpose(0, 2, 1)).reshape(64, 16), {"out_idx": 1}
+
+
 KERNELS = {
     "serial": lambda: streamed_add(0),
     "two versions": lambda: streamed_add(2),
@@ -125,6 +151,7 @@ KERNELS = {
 
 @pytest.mark.parametrize("name", KERNELS)
 def test_deleting_any_flag_is_reported(name):
+    """Barriers have a test of their own, since one may stand between parts of a tensor that lie apart."""
     kernel, arguments, expected, settings = KERNELS[name]()
     compiled = build(kernel, **settings)
     np.testing.assert_array_equal(compiled(*arguments), expected)
@@ -147,6 +174,78 @@ def test_deleting_a_set_with_its_wait_is_a_race(name):
             build(kernel, f"flag_{number}", f"flag_{number + 1}", **settings)(*arguments)
         races += "may still be" in str(raised.value)
     assert races >= 2
+
+
+@pytest.mark.parametrize("is_first_loaded", [False, True])
+def test_a_tile_in_l1_is_carried_from_trip_to_trip(is_first_loaded):
+    kernel, arguments, expected, settings = carried_in_l1(is_first_loaded)
+    np.testing.assert_array_equal(build(kernel, **settings)(*arguments), expected)
+
+
+@pytest.mark.parametrize(("is_patched", "threads"), [(0, 1), (1, 1), (1, 2)])
+def test_the_vector_cores_may_patch_a_tile_that_the_cube_loaded(is_patched, threads):
+    @T.prim_func
+    def kernel(a: T.Tensor((48, 16), "float16"), patches: T.int32, c: T.Tensor((32, 32), "float32")):
+        with T.Kernel(1, threads=threads, is_npu=True):
+            patch = T.alloc_ub((16, 16), "float16")
+            operand = T.alloc_L1((32, 16), "float16")
+            total = T.alloc_L0C((32, 32), "float32")
+            T.copy(a[0, 0], operand)
+            if patches == 1:
+                T.copy(a[32, 0], patch)
+                patch[0, 0] = patch[0, 0] + 0  # This keeps it whole on both cores.
+                T.copy(patch, operand[16, 0])
+            T.gemm_v0(operand, operand, total, transpose_B=True, init=True)
+            T.copy(total, c)
+
+    a = small_integers((3, 16, 16), np.float16)
+    rows = np.concatenate([a[0], a[1 + is_patched]])
+    np.testing.assert_array_equal(build(kernel, out_idx=2)(a.reshape(48, 16), is_patched), rows @ rows.T)
+
+
+def test_the_vector_cores_read_an_argument_before_the_cube_overwrites_it():
+    @T.prim_func
+    def kernel(a: T.Tensor((16, 16), "float16"), c: T.Tensor((16, 16), "float32"), old: T.Tensor((16, 16), "float32")):
+        with T.Kernel(1, threads=2, is_npu=True):
+            kept = T.alloc_ub((16, 16), "float32")
+            operand = T.alloc_L1((16, 16), "float16")
+            total = T.alloc_L0C((16, 16), "float32")
+            T.copy(c, kept)
+            T.copy(kept, old)
+            T.copy(a, operand)
+            T.gemm_v0(operand, operand, total, transpose_B=True, init=True)
+            T.copy(total, c)
+
+    a, c = small_integers((16, 16), np.float16), np.full((16, 16), 7, np.float32)
+    assert (build(kernel, out_idx=2)(a, c) == 7).all()
+    np.testing.assert_array_equal(c, a @ a.T)
+
+
+def test_deleting_any_barrier_is_a_race():
+    """Each statement here works on what the one before it, on the same pipe, has touched."""
+
+    @T.prim_func
+    def kernel(a: T.Tensor((2, 16, 16), "float16"), b: T.Tensor((16, 16), "float16")):
+        with T.Kernel(1, threads=1, is_npu=True):
+            tile = T.alloc_ub((16, 16), "float16")
+            twice = T.alloc_ub((16, 16), "float16")
+            T.copy(a[0, 0, 0], tile)
+            T.copy(a[1, 0, 0], tile)
+            T.tile.add(twice, tile, tile)
+            T.tile.abs(twice, twice)
+            T.tile.add(tile, twice, 1.0)
+            T.copy(tile, b)
+            T.copy(twice, b)
+
+    a = small_integers((2, 16, 16), np.float16)
+    compiled = build(kernel, out_idx=1)
+    np.testing.assert_array_equal(compiled(a), abs(2 * a[1]))
+    orders = re.findall(r'ascend\.(?:\w+_flag|barrier.*pipe="(\w+)")', compiled.get_lowered_ir())
+    assert set(orders) == {"", "V", "MTE2", "MTE3"}  # The other pipes keep their order.
+    for number, pipe in enumerate(orders):
+        if pipe:
+            with pytest.raises(CheckError, match=f"pipe {pipe} .* while pipe {pipe} may still be"):
+                build(kernel, f"flag_{number}", out_idx=1)(a)
 
 
 def test_versions_let_the_pipes_overlap():

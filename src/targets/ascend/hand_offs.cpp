@@ -10,7 +10,8 @@
 // order, so the cores cannot wait for each other in a circle.
 //
 // The adapter's kernels may instead list each core's work apart. There the n-th access of one core to a tensor belongs
-// with the n-th of the other, whichever stands first, and loops of equal extent around the two run in step.
+// with the n-th of the other, whichever stands first, and loops of equal extent around the two run in step. That is
+// only for a tensor that the call allocates or, as in the adapter itself, one with "workspace" in its name.
 #include <algorithm>
 #include <set>
 
@@ -30,7 +31,8 @@ Core opposite(Core core) { return core == Core::cube ? Core::vector : Core::cube
 
 class HandOffPlanner {
  public:
-  explicit HandOffPlanner(LoweredKernel& kernel) : kernel_(kernel), body_(kernel.kernel.body) {}
+  HandOffPlanner(LoweredKernel& kernel, const ir::Program& program)
+      : kernel_(kernel), program_(program), body_(kernel.kernel.body) {}
 
   void run() {
     std::vector<const Op*> path;
@@ -44,7 +46,7 @@ class HandOffPlanner {
       const bool is_left_to_author = !is_on(kernel_, "auto_cross_flags") || (is_adapter && has_own_flags);
       if (buffer->origin == ir::Origin::user && is_left_to_author) continue;
       buffer_ = buffer;
-      if (!is_adapter || !pair_up(sites)) order(body_, 0, false);
+      if (!is_adapter || !may_be_listed_apart(sites) || !pair_up(sites)) order(body_, 0, false);
     }
     if (edges_.empty()) return;
     choose_ids();
@@ -192,6 +194,14 @@ class HandOffPlanner {
     return pair;
   }
 
+  // Where the source's order gives every read a value, that order is what the kernel means.
+  bool may_be_listed_apart(const std::vector<Site>& sites) const {
+    if (buffer_->origin != ir::Origin::user) return !sites.front().writes;
+    const auto parameter = std::ranges::find(program_.parameters, buffer_, &ir::Parameter::buffer);
+    if (parameter == program_.parameters.end()) return false;
+    return parameter->role != ir::Role::argument || buffer_->name.find("workspace") != std::string::npos;
+  }
+
   bool pair_up(const std::vector<Site>& sites) {
     std::array<std::vector<const Site*>, 2> by_core;
     for (const Site& site : sites) by_core[static_cast<size_t>(site.core)].push_back(&site);
@@ -273,6 +283,7 @@ class HandOffPlanner {
   }
 
   LoweredKernel& kernel_;
+  const ir::Program& program_;
   Block& body_;
   std::map<Buffer, std::vector<Site>, ir::BufferOrder> sites_;
   bool has_cube_work_ = false;
@@ -282,6 +293,6 @@ class HandOffPlanner {
 
 }  // namespace
 
-void insert_hand_offs(LoweredKernel& kernel) { HandOffPlanner(kernel).run(); }
+void insert_hand_offs(LoweredKernel& kernel, const ir::Program& program) { HandOffPlanner(kernel, program).run(); }
 
 }  // namespace tilewright::ascend

@@ -15,7 +15,7 @@ namespace {
 LoweredKernel schedule(const LoweredKernel& assigned, const ir::Program& program, bool may_choose_versions) {
   LoweredKernel kernel = assigned;
   add_versions(kernel, may_choose_versions);
-  insert_hand_offs(kernel);  // While both cores are still one program, whose order says what must come first.
+  insert_hand_offs(kernel, program);  // While both cores are still one program, whose order says what must come first.
   split_cores(kernel, program);
   if (std::optional<ir::CompileError> overflow = plan_memory(kernel)) {
     if (!may_choose_versions) throw ir::CompileError(*overflow);

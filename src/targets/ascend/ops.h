@@ -75,9 +75,9 @@ inline constexpr OpInfo vector_function{.name = "ascend.vector_function", .resul
 // ---- Inside a "simd" function ----
 //
 // A register is a row of 256 bytes of a local buffer, and a predicate a row of 256 booleans, one for each byte.
-// simd [result, sources..., mask?] (scalars) {instruction, masked, mode, bits, part, saturate}, with the names and the
-// meanings of T.simd. A region in UB is a whole buffer, of which the instruction touches only some bytes: those from
-// the first operand on.
+// simd [result, sources..., mask?] (scalars) {instruction, masked, mode, bits, part, saturate, precision}, with the
+// names and the meanings of T.simd. A region in UB is a whole buffer, of which the instruction touches only some bytes:
+// those from the first operand on.
 inline constexpr OpInfo simd{.name = "ascend.simd",
                              .operands = any,
                              .regions = 1,

@@ -36,7 +36,7 @@ void stage_products(LoweredKernel& kernel);
 void assign_cores(LoweredKernel& kernel);
 void route_to_vector_cores(LoweredKernel& kernel);
 void add_versions(LoweredKernel& kernel, bool may_choose);
-void insert_hand_offs(LoweredKernel& kernel);
+void insert_hand_offs(LoweredKernel& kernel, const ir::Program& program);
 void split_cores(LoweredKernel& kernel, const ir::Program& program);
 // Returns the error, and leaves the kernel unusable, if a memory is too small.
 std::optional<ir::CompileError> plan_memory(LoweredKernel& kernel);

@@ -4,8 +4,10 @@
 //
 // The tensor mirrors the cube's buffer, which always moves whole, so the vector cores may each name any part of it.
 // Each load waits until just before its reader: the vector cores often fill L1 a row at a time, and may have other
-// work to do, which the cube needs, before they take its result.
+// work to do, which the cube needs, before they take its result. But where the cube fills a tile too, the tensor holds
+// only some of its values, so there the cube loads just what the vector cores have stored, and at once.
 #include <algorithm>
+#include <set>
 
 #include "ir/make.h"
 #include "ir/traverse.h"
@@ -42,7 +44,7 @@ class Router {
       result.push_back(std::move(op));
     });
     if (is_on(kernel_, "auto_flags")) delay_loads(kernel_.kernel.body);
-    for (const auto& [tile, workspace] : mirrors_) load_before_readers(kernel_.kernel.body, tile, workspace);
+    for (const auto& [tile, workspace] : mirrors_) add_loads(tile, workspace);
   }
 
  private:
@@ -81,31 +83,93 @@ class Router {
     }
   }
 
-  // A source may list the cube's work before the vector work that feeds it. Then the first reader gets the load.
-  void load_before_readers(Block& block, const Buffer& tile, const Buffer& workspace) const {
+  void add_loads(const Buffer& tile, const Buffer& workspace) {
+    const Buffer& storage = ir::storage_of(tile);
+    std::vector<Use> uses = uses_in(kernel_.kernel.body, kernel_);
+    std::erase_if(uses, [&](const Use& use) { return use.storage() != storage && use.storage() != workspace; });
+    const auto is_load = [&](const Use& use) { return use.writes && use.storage() == storage; };
+    if (std::ranges::any_of(uses, is_load)) return load_after_stores(kernel_.kernel.body, tile, workspace);
+    load_before_readers(kernel_.kernel.body, tile, workspace, /*is_read_first=*/!uses.front().writes);
+  }
+
+  Op load_of(const Region& part, const Buffer& workspace, const ir::Span& span) const {
+    return Op(ops::copy, {part_of(workspace, part), part}, {}, {}, span);
+  }
+
+  // A source may list the cube's work before all the vector work that feeds it. Then the first reader gets the load.
+  void load_before_readers(Block& block, const Buffer& tile, const Buffer& workspace, bool is_read_first) const {
     std::vector<size_t> readers;
     std::vector<size_t> loads;
-    bool is_stale = false;
+    std::optional<size_t> stale_from;
     for (size_t index = 0; index < block.size(); ++index) {
       const bool reads = touches(block[index], ir::storage_of(tile));
       const bool writes = touches(block[index], workspace);
-      if (reads && is_stale) loads.push_back(index);
+      const bool leaves = jumps_out(block[index]);
+      if ((reads || leaves) && stale_from) loads.push_back(index);
       if (reads && !writes) readers.push_back(index);
-      if (reads || writes) is_stale = writes && !reads;
-      if (!reads || !writes) continue;
-      for (Block& inner : block[index].blocks) load_before_readers(inner, tile, workspace);
+      if (reads || writes || leaves) stale_from = writes && !reads && !leaves ? std::optional(index + 1) : std::nullopt;
+      if (!writes || (!reads && !leaves)) continue;
+      for (Block& inner : block[index].blocks) load_before_readers(inner, tile, workspace, is_read_first);
     }
-    if (loads.empty() && is_stale && !readers.empty()) loads.push_back(readers[0]);
+    if (stale_from && is_read_first && !readers.empty()) {
+      if (loads.empty()) loads.push_back(readers[0]);
+    } else if (stale_from && &block != &kernel_.kernel.body) {
+      loads.push_back(*stale_from);  // For the next trip, or for what follows the block.
+    }
     for (size_t count = loads.size(); count-- > 0;) {
-      const auto position = block.begin() + static_cast<ptrdiff_t>(loads[count]);
-      block.insert(position,
-                   Op(ops::copy, {part_of(workspace, ir::whole(tile)), ir::whole(tile)}, {}, {}, position->span));
+      const ir::Span span = block[std::min(loads[count], block.size() - 1)].span;
+      block.insert(block.begin() + static_cast<ptrdiff_t>(loads[count]), load_of(ir::whole(tile), workspace, span));
     }
+  }
+
+  // Whether the cube cannot know it: it depends on which vector core this is, or on a variable or a buffer.
+  bool is_unknown(const ir::Expr& value) const {
+    return ir::any_node(value, [&](const ir::Expr& node) {
+      return node->buffer ? node->buffer->space != ir::Space::global
+                          : node.is(ir::ExprKind::variable) && unknown_.contains(node->id);
+    });
+  }
+
+  // Along an axis whose bounds the cube cannot know, the vector cores are taken to fill the tile between them.
+  Region stored_part(const Op& op, const Buffer& tile) const {
+    const bool is_guard = op.is(ir::ops::branch) && op.blocks[0].size() == 1 && op.blocks[1].empty();
+    if (is_guard) return stored_part(op.blocks[0][0], tile);
+    Region part = ir::whole(tile);
+    if (!op.is(ops::copy)) return part;
+    const Region& source = op.regions[0];
+    const Region& stored = op.regions[1];
+    if (stored.is_point() && source.extents.size() != part.extents.size()) return part;
+    for (size_t axis = 0; axis < part.starts.size(); ++axis) {
+      const ir::Expr& extent = stored.is_point() ? source.extents[axis] : stored.extents[axis + 1];
+      if (is_unknown(stored.starts[axis + 1]) || is_unknown(extent)) continue;
+      part.starts[axis] = stored.starts[axis + 1];
+      part.extents[axis] = extent;
+    }
+    return part;
+  }
+
+  void load_after_stores(Block& block, const Buffer& tile, const Buffer& workspace) {
+    Block result;
+    for (Op& original : block) {
+      Op& op = result.emplace_back(std::move(original));
+      const bool is_known = std::ranges::none_of(op.operands, [&](const ir::Expr& value) { return is_unknown(value); });
+      if (!is_known) {
+        for (const ir::Expr& variable : op.results) unknown_.insert(variable->id);
+      }
+      if (!touches(op, workspace)) continue;
+      if (is_known && !op.blocks.empty() && !op.is(ops::scope)) {
+        for (Block& inner : op.blocks) load_after_stores(inner, tile, workspace);
+      } else {
+        result.push_back(load_of(stored_part(op, tile), workspace, op.span));
+      }
+    }
+    block = std::move(result);
   }
 
   LoweredKernel& kernel_;
   ir::Program& program_;
   std::map<Buffer, Buffer, ir::BufferOrder> mirrors_;
+  std::set<uint64_t> unknown_{kernel_.kernel.block_index[1]->id};  // The ids of variables.
 };
 
 }  // namespace

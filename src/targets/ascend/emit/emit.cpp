@@ -73,6 +73,7 @@ std::string core_function(const LoweredKernel& kernel, const ir::Program& progra
                           std::string& callees) {
   const ir::Block& body = core == Core::cube ? kernel.cube : kernel.vector;
   Writer writer(kernel, core, callees);
+  writer.has_fast_math = program.options.fast_math;
   const std::string parameters = join(names_of(writer, program, true));
   const auto& [block, vector_core, last] = kernel.kernel.block_index;
   const bool is_packed = counts_vector_cores(kernel);

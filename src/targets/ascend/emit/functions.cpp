@@ -393,7 +393,9 @@ void write_vector_function(Writer& writer, const Op& op) {
     writer.refuse("a return from this function");
   has_registers ? writer.open("__VEC_SCOPE__") : writer.drain();
   writer.declare_locals(body);
+  writer.has_registers = has_registers;
   writer.block(body);
+  writer.has_registers = false;
   has_registers ? writer.close() : writer.drain();
 }
 

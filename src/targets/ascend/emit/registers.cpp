@@ -34,6 +34,8 @@ class RegisterWriter {
       writer_.line("{} = {};", at(0), at(1));
     } else if (std::ranges::any_of(op_.regions, [&](const ir::Region& region) { return is_memory(region); })) {
       access_memory(bits);
+    } else if (const std::string_view routine = precise_routine(); !routine.empty()) {
+      compute_precisely(routine);
     } else {
       compute(bits);
     }
@@ -102,6 +104,24 @@ class RegisterWriter {
     const int64_t part = op_.attributes.integer("part");
     if (ratio > 1) controls.push_back(ratio == 4 ? format("PART_P{}", part) : part == 0 ? "PART_EVEN" : "PART_ODD");
     return controls;
+  }
+
+  // PTO's routines that correct the last bit of a quotient, and that keep subnormal values.
+  std::string_view precise_routine() const {
+    const bool is_default = name_ == "vdiv" && element(0) == Scalar::float32 && !writer_.has_fast_math;
+    if (op_.attributes.text("precision", is_default ? "high" : "plain") != "high") return "";
+    return name_ == "vdiv"   ? "DivPrecisionImpl<float>"
+           : name_ == "vexp" ? "ExpPrecisionImpl"
+           : name_ == "vln"  ? "LogPrecisionImpl"
+                             : "SqrtFloatImpl<float, pto::RegTensor<float>>";
+  }
+
+  void compute_precisely(std::string_view routine) const {
+    std::string arguments;
+    for (size_t index = 0; index < op_.regions.size() && !element(index).is_boolean(); ++index) {
+      arguments += format("(pto::RegTensor<float>&){}, ", at(index));
+    }
+    writer_.line("{{ vector_bool tw_mask = {}; pto::{}({}tw_mask); }}", mask(), routine, arguments);
   }
 
   void compute(int64_t bits) const {

@@ -21,7 +21,8 @@ using ir::Op;
 // The compiler's own names that a user's variable could hide.
 constexpr std::string_view device_names =
     "tw pto cce half bfloat16_t block_idx block_num threadIdx pipe_barrier set_flag wait_flag mem_bar trap dcci dsb "
-    "event_t sqrtf expf logf AICORE NORM US DS BLK LOWER HIGHER POST_UPDATE";
+    "event_t sqrtf expf logf AICORE NORM US DS BLK LOWER HIGHER POST_UPDATE pset_b8 pset_b16 pset_b32 plt_b8 plt_b16 "
+    "plt_b32";
 
 std::string pipe_of(const Op& op, std::string_view attribute) {
   return format("PIPE_{}", parse_pipe(op.attributes.text(attribute)).value_or(Pipe::s));
@@ -134,6 +135,16 @@ bool write_thread_statement(Writer& writer, const Op& op) {
   return true;
 }
 
+// The vector unit's own loops count in 16 bits.
+void open_loop(Writer& writer, const Expr& index, const Expr& end) {
+  const std::string type = writer.scalar_type(end.type());
+  if (!writer.has_registers) return writer.open("for ({} {} = 0; {}; ++{})", type, index, index < end, index);
+  if (ir::as_integer(end) > UINT16_MAX) writer.refuse("a loop of more than {} trips in T.SimdVF", UINT16_MAX);
+  const Expr trip = ir::variable("trip", ir::Scalar::uint16);
+  writer.open("for (uint16_t {} = 0; {} < uint16_t({}); ++{})", trip, trip, ir::maximum(end, 0), trip);
+  writer.line("const {} {} = {};", type, index, trip);
+}
+
 // False if the statement is not one of control flow.
 bool write_control(Writer& writer, const Op& op) {
   namespace portable = ir::ops;
@@ -150,8 +161,7 @@ bool write_control(Writer& writer, const Op& op) {
     const Expr end = extent->reads_memory ? ir::variable("end", extent.type()) : extent;
     if (extent->reads_memory) writer.block({ir::make_let(end, extent, op.span)});
     if (op.attributes.text("kind") == "unrolled") writer.line("#pragma unroll");
-    writer.open("for ({} {} = 0; {}; ++{})", writer.scalar_type(extent.type()), op.results[0], op.results[0] < end,
-                op.results[0]);
+    open_loop(writer, op.results[0], end);
     writer.block(op.body());
   } else if (op.is(portable::while_loop)) {
     writer.open("while ({})", op.operands[0]);

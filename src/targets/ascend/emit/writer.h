@@ -33,7 +33,9 @@ class Writer {
   const LoweredKernel& kernel;
   const Core core;
   std::string& callees;
-  bool is_thread = false;        // In a SIMT function, which has UB buffers as pointers.
+  bool is_thread = false;      // In a SIMT function, which has UB buffers as pointers.
+  bool has_registers = false;  // In a SIMD function.
+  bool has_fast_math = false;
   std::optional<Operand> arena;  // The `tmp` of the statement being written.
   ir::Span span;                 // Of the statement being written.
 

@@ -50,19 +50,50 @@ _CONVERSIONS = {
     "uint32": ("int16", "uint16", "uint8"),
     "int64": ("float32", "int32"),
 }
+# Besides "ftz_true", which is the plain instruction.
+_HIGH_PRECISIONS = {
+    "vdiv": ("exact", "vdiv_0ulp_ftz_true"),
+    "vexp": ("ftz_false", "vexp_1ulp_ftz_false"),
+    "vln": ("ftz_false", "vln_1ulp_ftz_false"),
+    "vsqrt": ("ftz_false", "vsqrt_0ulp_ftz_false"),
+}
 
 
-def _lanewise(name: str, dtypes: _Dtypes, sources: list[Register], mask: Mask, mode: str, *values: Value) -> Register:
+def _precision(name: str, element: _types.dtype, given: str | None) -> str | None:
+    if given is None:
+        return None
+    if name not in _HIGH_PRECISIONS:
+        fail(f"T.simd.{name} has no `precision`", f"only {', '.join(_HIGH_PRECISIONS)} do")
+    if (
+        choice(f"the precision of T.simd.{name}", str(given).lower(), ("ftz_true", *_HIGH_PRECISIONS[name]))
+        == "ftz_true"
+    ):
+        return "plain"
+    if element != "float32":
+        fail(f"the precision {given!r} is only for float32, and this is {element}")
+    return "high"
+
+
+def _lanewise(
+    name: str,
+    dtypes: _Dtypes,
+    sources: list[Register],
+    mask: Mask,
+    mode: str,
+    *values: Value,
+    precision: str | None = None,
+) -> Register:
     element = operands(name, dtypes, *sources)[0].element
     scalars = [scalar(_types.dtype("int16") if name.startswith("vsh") else element, value) for value in values]
-    return in_mode(compute(name, element, sources, scalars, mask), mode, mask)
+    result = compute(name, element, sources, scalars, mask, precision=_precision(name, element, precision))
+    return in_mode(result, mode, mask)
 
 
 def _unary(name: str, dtypes: _Dtypes) -> _Instruction:
     def instruction(src: Register, mask: Mask = None, mode: str = ZEROING, precision: str | None = None) -> Register:
         if name == "vnot" and isinstance(src, Register) and src.element == PREDICATE:
             return in_mode(compute("pnot", PREDICATE, [src], (), mask), mode, mask)
-        return _lanewise(name, dtypes, [src], mask, mode)
+        return _lanewise(name, dtypes, [src], mask, mode, precision=precision)
 
     return instruction
 
@@ -71,7 +102,7 @@ def _binary(name: str, dtypes: _Dtypes) -> _Instruction:
     def instruction(
         src0: Register, src1: Register, mask: Mask = None, mode: str = ZEROING, precision: str | None = None
     ) -> Register:
-        return _lanewise(name, dtypes, [src0, src1], mask, mode)
+        return _lanewise(name, dtypes, [src0, src1], mask, mode, precision=precision)
 
     return instruction
 
