@@ -192,3 +192,54 @@ def chained_products():
 
     q, k, v = np.split(normal(832, 32).round().astype(np.float16), [64, 448])
     return kernel, [q, k, v], np.maximum(q @ k.T, 0).astype(np.float32) @ v.astype(np.float32)
+
+
+def products_of_parts():
+    """L0 is filled in pieces for two products, and the third has extents that are known only at run time."""
+
+    @T.prim_func
+    def kernel(
+        x: T.Tensor((2, 64, 64), "bfloat16"), sizes: T.Tensor((3,), "int32"), out: T.Tensor((3, 64, 64), "float32")
+    ):
+        with T.Kernel(1):
+            a, b = T.alloc_l1((64, 64), "bfloat16"), T.alloc_l1((64, 64), "bfloat16")
+            left, right = T.alloc_l0a((64, 64), "bfloat16"), T.alloc_l0b((64, 64), "bfloat16")
+            sums = T.alloc_l0c((64, 64), "float32")
+            T.copy(x[0, :, :], a)
+            T.copy(x[1, :, :], b)
+            for index, operand in enumerate([right, T.view(right)]):
+                for tile, parts in [(a, left), (b, operand)]:
+                    T.copy(tile[16:, :], parts[:48, :], l0_pitch=4)
+                    T.copy(tile[:16, :], parts[48:, :], l0_pitch=4)
+                T.gemm(left, operand, sums, transpose_B=index == 0, clear_accum=True)
+                T.copy(sums, out[index, :, :])
+            T.copy(sums, out[2, :, :])
+            m, n, k = sizes[0], sizes[1], sizes[2]
+            T.copy(x[0, :m, :k], a[:m, : k + 3])
+            T.copy(a[:m, : k + 3], left[:m, : k + 3])
+            T.copy(b[:n, : k + 3], right[:n, : k + 3])
+            T.gemm(left[:m, : k + 3], right[:n, : k + 3], sums[:m, :n], transpose_B=True, clear_accum=True)
+            T.copy(sums[:m, :n], out[2, :m, :n])
+
+    x = np.random.default_rng(0).integers(-3, 4, (2, 64, 64)).astype(np.float32)
+    left, right = np.roll(x, -16, axis=1)
+    expected = np.array([left @ right.T, left @ right, left @ right])
+    expected[2, :19, :37] = x[0, :19, :30] @ x[1, :37, :30].T
+    return kernel, [x.astype(ml_dtypes.bfloat16), np.array([19, 37, 30], np.int32)], expected
+
+
+def some_threads():
+    @T.prim_func
+    def kernel(x: T.Tensor((8,), "int32"), out: T.Tensor((8,), "int32")):
+        with T.Kernel(1):
+            tile = T.alloc_shared((8,), "int32")
+            T.copy(x, tile)
+            with T.SimtVF(threads=32):
+                thread = T.get_thread_binding()
+                if thread < 3:
+                    for half in T.vectorized(2):
+                        tile[2 * thread + half] = thread
+            T.copy(tile, out)
+            out[7] += 1
+
+    return kernel, [np.full(8, 9, np.int32)], [0, 0, 1, 1, 2, 2, 9, 10]

@@ -52,7 +52,18 @@ def model(monkeypatch):
 
 @needs_the_model
 @pytest.mark.parametrize(
-    "name", ["vector_add", "rms_norm", "softmax", "tall_softmax", "threads_that_trade", "narrow_floats", "gemm"]
+    "name",
+    [
+        "vector_add",
+        "rms_norm",
+        "softmax",
+        "tall_softmax",
+        "threads_that_trade",
+        "narrow_floats",
+        "gemm",
+        "products_of_parts",
+        "some_threads",
+    ],
 )
 def test_mainline_on_the_vendor_model(model, name):
     function, inputs, expected = getattr(mainline_kernels, name)()

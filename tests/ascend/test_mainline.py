@@ -8,7 +8,10 @@ import tilewright
 import tilewright.ascend.language as T
 from tilewright.ascend.language import simd as S
 
-CASES = "vector_add rms_norm softmax tall_softmax threads_that_trade narrow_floats gemm split_k chained_products"
+CASES = """
+    vector_add rms_norm softmax tall_softmax threads_that_trade narrow_floats gemm split_k chained_products
+    products_of_parts some_threads
+"""
 
 
 @pytest.mark.parametrize("name", CASES.split())

@@ -43,15 +43,14 @@ inline constexpr OpInfo set_atomic{.name = "ascend.set_atomic"};
 // ---- Tiles ----
 
 // move [source, destination] (rows, columns, source pitch, destination pitch, padded rows?, padded columns?,
-// padding?) {relu, transpose, combiner, vector_core, rounding}. Moves rows from the start of one box to the start of
-// the other, converting the values; pitches count elements. The boxes only bound what is touched. With `transpose`,
-// `rows` and `columns` are the destination's. With `combiner` it is atomic. `vector_core` says whose UB the cube
-// writes. The memories give the pipe (`path_between`).
+// padding?) {relu, transpose, combiner, vector_core, rounding, l0_pitch}. Moves rows from the start of one box to the
+// start of the other, converting the values; pitches count elements. The boxes only bound what is touched. With
+// `transpose`, `rows` and `columns` are the destination's. With `combiner` it is atomic. `vector_core` says whose UB
+// the cube writes. The memories give the pipe (`path_between`).
 inline constexpr OpInfo move{.name = "ascend.move", .operands = any, .regions = 2, .access = {read, write}};
 // matmul [a, b, c, scales of a?, scales of b?] (clear) {transpose_a, transpose_b}. c = (clear ? 0 : c) + a b, with c in
 // L0C, on pipe M. Scales have a row for each row of a or column of b, whose bytes are powers of two in E8M0.
-// Lowering stages operands that lie in L1 through L0A and L0B, and leaves transposes only on four-bit floats with
-// odd extents.
+// Lowering stages operands that lie in L1 through L0A and L0B, and leaves transposes only on four-bit floats.
 inline constexpr OpInfo matmul{.name = "ascend.matmul",
                                .operands = 1,
                                .regions = 3,

@@ -33,6 +33,7 @@ void route_through_workspaces(LoweredKernel& kernel, ir::Program& program);
 void prepare_scales(LoweredKernel& kernel);
 void lower_copies(LoweredKernel& kernel, const ir::Program& program);
 void stage_products(LoweredKernel& kernel);
+void turn_over_operands(ir::Block& body, const LoweredKernel& kernel, bool wants_packed);
 void assign_cores(LoweredKernel& kernel);
 void route_to_vector_cores(LoweredKernel& kernel);
 void add_versions(LoweredKernel& kernel, bool may_choose);

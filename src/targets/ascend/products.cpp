@@ -36,19 +36,8 @@ struct Product {
   int64_t bytes(size_t side) const { return round_up(room[side], fractal_rows) * slice * bits / 8; }
 };
 
-// Whether a four-bit tile on the chip may have an odd number of rows. Turned over, they would end inside a byte.
-bool has_odd_packed_rows(const LoweredKernel& kernel) {
-  return ir::any_op(kernel.kernel.body, [](const Op& op) {
-    return std::ranges::any_of(op.regions, [](const Region& region) {
-      const ir::Buffer& buffer = region.buffer;
-      if (buffer->element != Scalar::float4_e2m1fn || buffer->space == ir::Space::global || region.extents.size() < 2) {
-        return false;
-      }
-      return std::ranges::any_of(std::array{&buffer->shape, &region.starts, &region.extents},
-                                 [](const auto* axes) { return !ir::is_constant(axes->rbegin()[1] % 2, 0); });
-    });
-  });
-}
+// Turned over, an odd number of its rows would end inside a byte. So it is left as it is stored until it is emitted.
+bool is_packed(const Region& region) { return region.buffer->element == Scalar::float4_e2m1fn; }
 
 void check_operands(const Op& op, const LoweredKernel& kernel) {
   const auto memory = [&](size_t index) { return kernel.memory_of(op.regions[index].buffer); };
@@ -106,7 +95,7 @@ Product product_of(const Op& op, const LoweredKernel& kernel) {
 
 class Stager {
  public:
-  Stager(LoweredKernel& kernel, bool keeps_packed) : kernel_(kernel), keeps_packed_(keeps_packed) {}
+  explicit Stager(LoweredKernel& kernel) : kernel_(kernel) {}
 
   void run() {
     std::array<int64_t, 2> bytes{};
@@ -157,7 +146,7 @@ class Stager {
       view.base = stages_[side];
       view.shape = {product.room[side], ir::as_integer(depth).value_or(product.slice)};
       std::vector<Expr> extents{product.outer[side], depth};
-      const bool keeps_flip = is_flipped(op, side) && keeps_packed_ && product.bits == 4;
+      const bool keeps_flip = is_flipped(op, side) && is_packed(source);
       if (keeps_flip) matmul.attributes.set(side == 0 ? "transpose_a" : "transpose_b", 1);
       if ((side == 1) != keeps_flip) {
         std::ranges::reverse(view.shape);
@@ -211,18 +200,27 @@ class Stager {
   }
 
   LoweredKernel& kernel_;
-  bool keeps_packed_;
   std::array<ir::Buffer, 2> stages_;
 };
 
+}  // namespace
+
+bool is_flipped(const Op& product, size_t side) {
+  return product.attributes.flag(side == 0 ? "transpose_a" : "transpose_b");
+}
+
+size_t depth_axis(const Op& product, size_t side) {
+  return product.regions[side].starts.size() - (is_flipped(product, side) == (side == 1) ? 1 : 2);
+}
+
 // Only moves write L0A and L0B, so an operand that lies there transposed can be turned over on its way in. Each
 // view that a product reads goes its own way, and any other goes with the first of its storage.
-void turn_over_direct_operands(LoweredKernel& kernel, bool keeps_packed) {
+void turn_over_operands(Block& body, const LoweredKernel& kernel, bool wants_packed) {
   std::map<ir::Buffer, bool, ir::BufferOrder> is_turned;
   std::map<ir::Buffer, bool, ir::BufferOrder> is_storage_turned;
-  ir::edit_each_op(kernel.kernel.body, [&](Op& op) {
+  ir::edit_each_op(body, [&](Op& op) {
     if (!op.is(ops::matmul) || kernel.memory_of(op.regions[0].buffer) == Memory::l1) return;
-    if (keeps_packed && op.regions[0].buffer->element.bits() == 4) return;
+    if (is_packed(op.regions[0]) != wants_packed) return;
     for (const size_t side : {0, 1}) {
       const ir::Buffer& operand = op.regions[side].buffer;
       is_storage_turned.try_emplace(ir::storage_of(operand), is_flipped(op, side));
@@ -234,10 +232,10 @@ void turn_over_direct_operands(LoweredKernel& kernel, bool keeps_packed) {
     op.attributes.erase("transpose_a");
     op.attributes.erase("transpose_b");
   });
-  ir::edit_each_op(kernel.kernel.body, [&](Op& op) {
+  ir::edit_each_op(body, [&](Op& op) {
     for (Region& region : op.regions) {
       const auto found = is_storage_turned.find(ir::storage_of(region.buffer));
-      if (found == is_storage_turned.end() || region.extents.size() < 2) continue;
+      if (found == is_storage_turned.end() || region.extents.size() < 2 || is_packed(region) != wants_packed) continue;
       if (!is_turned.try_emplace(region.buffer, found->second).first->second) continue;
       ir::BufferNode view = *region.buffer;
       view.base = found->first;
@@ -252,20 +250,9 @@ void turn_over_direct_operands(LoweredKernel& kernel, bool keeps_packed) {
   });
 }
 
-}  // namespace
-
-bool is_flipped(const Op& product, size_t side) {
-  return product.attributes.flag(side == 0 ? "transpose_a" : "transpose_b");
-}
-
-size_t depth_axis(const Op& product, size_t side) {
-  return product.regions[side].starts.size() - (is_flipped(product, side) == (side == 1) ? 1 : 2);
-}
-
 void stage_products(LoweredKernel& kernel) {
-  const bool keeps_packed = has_odd_packed_rows(kernel);
-  Stager(kernel, keeps_packed).run();
-  turn_over_direct_operands(kernel, keeps_packed);
+  Stager(kernel).run();
+  turn_over_operands(kernel.kernel.body, kernel, false);
 }
 
 }  // namespace tilewright::ascend

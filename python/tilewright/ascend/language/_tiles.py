@@ -216,8 +216,9 @@ def copy(
         src, dst = _sized_like(src, dst), _in_whole_blocks(_sized_like(dst, src))
     elif (memory_of(src), memory_of(dst)) == ("global", "l1"):
         pad_value = 0  # A product reads the whole tile.
+    pitch: Any = None if l0_pitch is None else node(l0_pitch).value
     padding = [] if pad_value is None else [like_elements(dst, pad_value)]
-    return emit("copy", [src, dst], padding, transpose=bool(transpose), vector_core=vector_core)
+    return emit("copy", [src, dst], padding, transpose=bool(transpose), vector_core=vector_core, l0_pitch=pitch)
 
 
 def ascend_nd2nz_post_copy(

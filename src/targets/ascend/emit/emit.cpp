@@ -5,7 +5,7 @@
 #include "ir/make.h"
 #include "ir/traverse.h"
 #include "targets/ascend/emit/writer.h"
-#include "targets/ascend/ops.h"
+#include "targets/ascend/passes.h"
 
 namespace tilewright::ascend {
 namespace {
@@ -147,7 +147,8 @@ std::string emit(const Lowered& lowered) {
   std::string launches;
   Names entries;
   for (size_t index = 0; index < lowered.kernels.size(); ++index) {
-    const LoweredKernel& kernel = lowered.kernels[index];
+    LoweredKernel kernel = lowered.kernels[index];
+    turn_over_operands(kernel.cube, kernel, true);
     const std::string entry = entries.claim(kernel.kernel.name + "_entry");
     add_functions(kernel, lowered.program, entry, code);
     launches += launch_statement(kernel, lowered.program, entry, index);

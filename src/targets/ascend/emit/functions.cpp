@@ -85,6 +85,11 @@ Expr lies_inside(const Region& region, const Region& point) {
   return inside;
 }
 
+bool needs_all_threads(const Op& op) {
+  return op.info->scope == ir::Scope::team || op.is(ir::ops::parallel) || op.is(ir::ops::group) ||
+         op.is(ir::ops::sync_threads);
+}
+
 class FunctionLowering {
  public:
   FunctionLowering(const Op& function, const LoweredKernel& kernel, int64_t threads)
@@ -105,6 +110,11 @@ class FunctionLowering {
     if (!op.regions.empty() && op.regions[0].buffer->space == ir::Space::reducer && threads_ > 1 &&
         ir::element_count(op.regions[0].buffer) > most_own_totals) {
       return use_common_reducer(op);
+    }
+    if (op.is(portable::team) && !ir::any_op(op.body(), &needs_all_threads)) {
+      const int64_t first = op.attributes.integer("first");
+      return ir::guarded(thread_ >= first && thread_ < first + op.attributes.integer("count"), std::move(op.body()),
+                         op.span);
     }
     if (op.is(portable::reducer_update)) return {join_point(op, op.regions[0], op.operands[0])};
     if (op.is(portable::reduce) || op.is(portable::scan)) return fold(op);

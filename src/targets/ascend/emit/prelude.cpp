@@ -123,6 +123,15 @@ $ auto l0a(int32_t address, int32_t rows = Rows, int32_t columns = Columns) {
 $ auto l0b(int32_t address, int32_t rows = Rows, int32_t columns = Columns) {
   return placed<pto::TileRight<T, Rows, Columns, pto::DYNAMIC, pto::DYNAMIC>>(address, rows, columns);
 })"},
+    {"l0a_compact", R"(// A load into one of these moves only the valid part.
+template <typename T, int Rows, int Columns>
+$ auto l0a_compact(int32_t address, int32_t rows, int32_t columns) {
+  return placed<pto::TileLeftCompact<T, Rows, Columns, pto::DYNAMIC, pto::DYNAMIC>>(address, rows, columns);
+})"},
+    {"l0b_compact", R"(template <typename T, int Rows, int Columns>
+$ auto l0b_compact(int32_t address, int32_t rows, int32_t columns) {
+  return placed<pto::TileRightCompact<T, Rows, Columns, pto::DYNAMIC, pto::DYNAMIC>>(address, rows, columns);
+})"},
     {"l0c", R"(template <typename T, int Rows, int Columns>
 $ auto l0c(int32_t address, int32_t rows = Rows, int32_t columns = Columns) {
   return placed<pto::TileAcc<T, Rows, Columns, pto::DYNAMIC, pto::DYNAMIC>>(address, rows, columns);
@@ -132,7 +141,8 @@ template <pto::TileType Memory, int Rows, int Bytes, bool IsRight>
 $ auto scales(int32_t address, int32_t rows = Rows, int32_t bytes = Bytes) {
   return placed<pto::Tile<Memory, float8_e8m0_t, IsRight ? Bytes : Rows, IsRight ? Rows : Bytes,
                           IsRight ? pto::BLayout::ColMajor : pto::BLayout::RowMajor, pto::DYNAMIC, pto::DYNAMIC,
-                          IsRight ? pto::SLayout::ColMajor : pto::SLayout::RowMajor, pto::TileConfig::fractalMxSize>>(
+                          IsRight ? pto::SLayout::ColMajor : pto::SLayout::RowMajor, pto::TileConfig::fractalMxSize,
+                          pto::PadValue::Null, Memory == pto::TileType::Mat ? pto::CompactMode::Null : pto::CompactMode::Normal>>(
       address, IsRight ? bytes : rows, IsRight ? rows : bytes);
 })"},
     {"load_scales", R"(template <int Rows, int Bytes, bool Transposed>
@@ -176,6 +186,17 @@ $ void clear_l1(int32_t address, int32_t blocks) {
   for (int32_t block = 0; block < blocks; ++block) {
     auto rows = l1<half, 1, 16 * Rows>(address + block * Pitch * 32);
     pto::TEXPANDS(rows, half(0));
+  }
+  pipe_barrier(PIPE_MTE2);
+})"},
+    {"clear_l1_blocks", R"(// Clears `runs` runs of `count` blocks of 32 bytes, which start `pitch` blocks apart.
+$ void clear_l1_blocks(int32_t address, int32_t pitch, int32_t count, int32_t runs) {
+  for (int32_t run = 0; run < runs; ++run) {
+    for (int32_t block = 0; block < count; block += block + 16 <= count ? 16 : 1) {
+      auto sixteen = l1<half, 1, 256>(address + (run * pitch + block) * 32);
+      auto one = l1<half, 1, 16>(address + (run * pitch + block) * 32);
+      block + 16 <= count ? pto::TEXPANDS(sixteen, half(0)) : pto::TEXPANDS(one, half(0));
+    }
   }
   pipe_barrier(PIPE_MTE2);
 })"},

@@ -2,7 +2,9 @@
 //
 // The IR sees every tile row-major, but the cube's memories hold fractals. In L1 and L0C a matrix is stored as blocks
 // of columns, so a part of it that starts on a block is the same tile at another address. L0A and L0B have no pitch:
-// a matrix there is laid out for the extents that it was loaded with.
+// a matrix there is laid out for the extents of its product.
+#include <algorithm>
+
 #include "ir/make.h"
 #include "ir/traverse.h"
 #include "support/integer.h"
@@ -36,24 +38,58 @@ struct Matrix {
   }
 };
 
-std::array<int64_t, 2> constant_extents(const Writer& writer, const Region& region) {
+// The extents for which a matrix in L0 is laid out. Where the 950 knows one only at run time, the buffer's stands in:
+// the cube then computes rows and columns that nothing reads.
+std::array<int64_t, 2> laid_out_extents(const Writer& writer, const Region& region) {
   const Window window = window_of(region, writer.span);
-  if (!window.rows.is(ir::ExprKind::constant) || !window.columns.is(ir::ExprKind::constant)) {
+  const std::vector<Expr>& shape = region.buffer->shape;
+  const bool is_constant = window.rows.is(ir::ExprKind::constant) && window.columns.is(ir::ExprKind::constant);
+  if (!is_constant && (writer.kernel.chip != Chip::a5 || !ir::same(window.rows, region.extents.rbegin()[1]))) {
     writer.refuse("a part of `{}` whose extents are not constant", region.buffer->name);
   }
-  return {window.rows->integer, window.columns->integer};
+  return {ir::as_integer(window.rows).value_or(shape.rbegin()[1]->integer),
+          ir::as_integer(window.columns).value_or(shape.back()->integer)};
 }
 
-// The extents with which the statements of this kind write the buffer.
+// The parts of the same storage, in the same shape, that statements of this kind have at this position.
+std::vector<const Region*> parts_of(const Writer& writer, const ir::Buffer& buffer, const ir::OpInfo& kind,
+                                    size_t position) {
+  std::vector<const Region*> found;
+  ir::for_each_op(writer.kernel.cube, [&](const Op& op) {
+    if (!op.is(kind) || position >= op.regions.size()) return;
+    const ir::Buffer& other = op.regions[position].buffer;
+    if (ir::storage_of(other) == ir::storage_of(buffer) && ir::constant_shape(other) == ir::constant_shape(buffer)) {
+      found.push_back(&op.regions[position]);
+    }
+  });
+  return found;
+}
+
+// The extents with which the statements of this kind write the buffer, through any view.
 std::set<std::array<int64_t, 2>> written_extents(const Writer& writer, const ir::Buffer& buffer,
                                                  const ir::OpInfo& kind) {
   std::set<std::array<int64_t, 2>> found;
   ir::for_each_op(writer.kernel.cube, [&](const Op& op) {
     if (!op.is(kind)) return;
     const Region& target = op.regions[kind.regions - 1];
-    if (ir::storage_of(target.buffer) == ir::storage_of(buffer)) found.insert(constant_extents(writer, target));
+    if (ir::storage_of(target.buffer) == ir::storage_of(buffer)) found.insert(laid_out_extents(writer, target));
   });
   return found;
+}
+
+// On the 950 an operand lies as blocks of its depth, each with this many rows of L0A or columns of L0B.
+int64_t operand_pitch(const Writer& writer, const Region& region) {
+  const size_t side = writer.kernel.memory_of(region.buffer) == Memory::l0a ? 0 : 1;
+  std::set<int64_t> pitches;
+  for (const Region* part : parts_of(writer, region.buffer, ops::matmul, side)) {
+    pitches.insert(round_up(laid_out_extents(writer, *part)[side], fractal_rows));
+  }
+  const int64_t own = round_up(laid_out_extents(writer, region)[side], fractal_rows);
+  if (pitches.size() <= 1) return pitches.empty() ? own : *pitches.begin();
+  if (!pitches.contains(own) || !ir::is_constant(region.starts.rbegin()[1 - side], 0)) {
+    writer.refuse("a part of `{}`, which holds products of several shapes", region.buffer->name);
+  }
+  return own;
 }
 
 Matrix matrix_of(Writer& writer, const Region& region) {
@@ -78,8 +114,11 @@ Matrix matrix_of(Writer& writer, const Region& region) {
                 .start = writer.address_of(buffer) + offset_of(buffer, corner) * bits / 8,
                 .row = region.starts[rank - 2],
                 .column = region.starts[rank - 1]};
-  if (memory == Memory::l0a || memory == Memory::l0b) {
-    extents = constant_extents(writer, region);
+  const bool is_operand = memory == Memory::l0a || memory == Memory::l0b;
+  if (is_operand && writer.kernel.chip == Chip::a5) {
+    extents[memory == Memory::l0a ? 0 : 1] = operand_pitch(writer, region);
+  } else if (is_operand) {
+    extents = laid_out_extents(writer, region);
     matrix.start = writer.address_of(buffer) + offset_of(buffer, region.starts) * bits / 8;
     if (!ir::is_constant(matrix.column, 0) || !written_extents(writer, buffer, ops::move).contains(extents)) {
       writer.refuse("a product of only a part of what was loaded into `{}`", buffer->name);
@@ -97,7 +136,7 @@ Matrix matrix_of(Writer& writer, const Region& region) {
   if (matrix.rows * matrix.columns * bits / 8 > room) {
     writer.refuse("`{}`, whose fractals need a shape of ({}, {})", buffer->name, matrix.rows, matrix.columns);
   }
-  if (ir::as_integer(matrix.column).value_or(0) % matrix.block != 0) {
+  if (memory != Memory::l0b && ir::as_integer(matrix.column).value_or(0) % matrix.block != 0) {
     writer.refuse("a part of `{}` that starts inside a block of {} columns", buffer->name, matrix.block);
   }
   return matrix;
@@ -112,9 +151,10 @@ struct ScaleMatrix {
   Expr row;
   Expr column;
 
-  std::string tile(Writer& writer, std::string_view memory, bool is_right) const {
-    return format("tw::scales<pto::TileType::{}, {}, {}, {}>({})", memory, rows, columns, is_right,
-                  writer.value(start));
+  Expr address() const { return start + row * columns + column * fractal_rows; }
+  std::string tile(Writer& writer, std::string_view memory, bool is_right, const Expr& bytes) const {
+    return format("tw::scales<pto::TileType::{}, {}, {}, {}>({}, {}, {})", memory, rows, columns, is_right,
+                  writer.value(start), rows, writer.value(bytes));
   }
 };
 
@@ -130,7 +170,7 @@ ScaleMatrix scales_of(Writer& writer, const Region& region) {
   corner[rank - 2] = corner[rank - 1] = 0;
   const Expr plane = offset_of(buffer, corner) / count;
   const bool is_in_l1 = writer.kernel.memory_of(buffer) == Memory::l1;
-  if (!is_in_l1) extents = constant_extents(writer, region);
+  if (!is_in_l1) extents = laid_out_extents(writer, region);
   const ScaleMatrix matrix{.rows = round_up(extents[0], fractal_rows),
                            .columns = round_up(extents[1] * size, 2),
                            .row = region.starts[rank - 2],
@@ -177,9 +217,8 @@ class MoveWriter {
     }
     const bool fills_scales =
         to_ == Memory::l1 && writer_.kernel.placements.at(ir::storage_of(target_.buffer)).holds_scales;
-    if (fills_scales && (from_ != Memory::global || pads))
-      writer_.refuse("scales that come from {}, or need padding", from_);
-    if (pads && to_ == Memory::l1) clear_l1();
+    if (fills_scales && from_ != Memory::global) writer_.refuse("scales that come from {}", from_);
+    if (pads && to_ == Memory::l1) clear_l1(fills_scales);
     const Expr has_work = rows_ > 0 && columns_ > 0;
     if (!ir::is_constant(has_work, 1)) writer_.open("if ({})", has_work);
     if (fills_scales) {
@@ -295,17 +334,30 @@ class MoveWriter {
   }
 
   // The load itself fills only the rest of its last block of columns, and only with zeros.
-  void clear_l1() const {
+  void clear_l1(bool holds_scales) const {
     const Expr is_short = rows_ < op_.operands[4] || columns_ < op_.operands[5];
     if (ir::is_constant(is_short, 0)) return;
     const Expr& padding = op_.operands[6];
     if (!padding.is(ir::ExprKind::constant) || padding->integer != 0 || padding->real != 0) {
       writer_.refuse("padding in L1 that is not zero");
     }
+    const Expr& rows = op_.operands[4];
+    const Expr& columns = op_.operands[5];
+    const char* pattern = "if ({}) tw::clear_l1_blocks({}, {}, {}, {});";
+    if (holds_scales) {
+      const ScaleMatrix matrix = scales_of(writer_, target_);
+      writer_.line(pattern, is_short, matrix.address(), matrix.columns / 2,
+                   (columns * target_.buffer->element.bits() + 15) / 16, (rows + (fractal_rows - 1)) / fractal_rows);
+      return;
+    }
     const Matrix matrix = matrix_of(writer_, target_);
-    const auto [rows, columns] = constant_extents(writer_, target_);
-    writer_.line("if ({}) tw::clear_l1<{}, {}>({}, {});", is_short, rows, matrix.rows, matrix.address(),
-                 ceil_divide(columns, matrix.block));
+    const Expr blocks = (columns + (matrix.block - 1)) / matrix.block;
+    if (rows.is(ir::ExprKind::constant)) {
+      writer_.line("if ({}) tw::clear_l1<{}, {}>({}, {});", is_short, rows->integer, matrix.rows, matrix.address(),
+                   blocks);
+    } else {
+      writer_.line(pattern, is_short, matrix.address(), matrix.rows, rows, blocks);
+    }
   }
 
   void load_l1() const {
@@ -325,16 +377,17 @@ class MoveWriter {
     const bool transposes = op_.attributes.flag("transpose");
     if (transposes && size != 2) writer_.refuse("a transposing copy of scales that are not held in pairs");
     writer_.line("tw::load_scales<{}, {}, {}>({}, &{}, {}, {}, {});", matrix.rows, matrix.columns, transposes,
-                 matrix.start + matrix.row * matrix.columns + matrix.column * fractal_rows,
-                 writer_.element(source_.buffer, source_.starts), rows_, columns_ * size, op_.operands[2] * size);
+                 matrix.address(), writer_.element(source_.buffer, source_.starts), rows_, columns_ * size,
+                 op_.operands[2] * size);
   }
 
   void extract_scales() const {
     const ScaleMatrix whole = scales_of(writer_, source_);
     const bool is_right = to_ == Memory::scale_b;
-    writer_.line("auto tw_to = {};",
-                 scales_of(writer_, target_).tile(writer_, is_right ? "ScaleRight" : "ScaleLeft", is_right));
-    writer_.line("auto tw_from = {};", whole.tile(writer_, "Mat", is_right));
+    writer_.line("auto tw_to = {};", scales_of(writer_, target_)
+                                         .tile(writer_, is_right ? "ScaleRight" : "ScaleLeft", is_right,
+                                               columns_ * (target_.buffer->element.bits() / 8)));
+    writer_.line("auto tw_from = {};", whole.tile(writer_, "Mat", is_right, whole.columns));
     writer_.line("pto::TEXTRACT(tw_to, tw_from, {}, {});", is_right ? whole.column : whole.row,
                  is_right ? whole.row : whole.column);
   }
@@ -351,17 +404,59 @@ class MoveWriter {
     writer_.close();
   }
 
-  void load_l0() const {
+  void extract(const std::string& tile, const Expr& row, const Expr& column) const {
     const Matrix whole = matrix_of(writer_, source_);
-    const Matrix part = matrix_of(writer_, target_);
-    writer_.line("auto tw_to = {};", part.tile(writer_, part.start));
+    writer_.line("auto tw_to = {};", tile);
     if (op_.attributes.flag("transpose")) {
       writer_.line("auto tw_from = tw::l1<{}, {}, {}, true>({});", whole.type, whole.columns, whole.rows, whole.start);
-      writer_.line("pto::TEXTRACT(tw_to, tw_from, {}, {});", whole.column, whole.row);
+      writer_.line("pto::TEXTRACT(tw_to, tw_from, {}, {});", whole.column + row, whole.row + column);
     } else {
       writer_.line("auto tw_from = {};", whole.tile(writer_, whole.start));
-      writer_.line("pto::TEXTRACT(tw_to, tw_from, {}, {});", whole.row, whole.column);
+      writer_.line("pto::TEXTRACT(tw_to, tw_from, {}, {});", whole.row + row, whole.column + column);
     }
+  }
+
+  // A part with fewer rows than the product goes in block by block, since PTO's tiles have no pitch of their own.
+  void load_l0() const {
+    Matrix part = matrix_of(writer_, target_);
+    if (writer_.kernel.chip == Chip::a3) return extract(part.tile(writer_, part.start), 0, 0);
+    const bool is_left = to_ == Memory::l0a;
+    int64_t& width = is_left ? part.rows : part.columns;
+    int64_t& depth = is_left ? part.columns : part.rows;
+    const Expr& across = is_left ? part.row : part.column;
+    const Expr& along = is_left ? part.column : part.row;
+    const Expr& taken = is_left ? columns_ : rows_;
+    const int64_t pitch =
+        std::exchange(width, round_up(laid_out_extents(writer_, target_)[is_left ? 0 : 1], fractal_rows));
+    if (op_.attributes.integer("l0_pitch", pitch / fractal_rows) * fractal_rows != pitch) {
+      writer_.refuse("an `l0_pitch` that is not {}, that of the products of `{}`", pitch / fractal_rows,
+                     target_.buffer->name);
+    }
+    const bool turns_fractals = op_.attributes.flag("transpose") == is_left;
+    const int64_t step = turns_fractals ? std::max(part.block, fractal_rows) : part.block;
+    if (ir::as_integer(across).value_or(0) % fractal_rows != 0 || ir::as_integer(along).value_or(0) % step != 0) {
+      writer_.refuse("a part of `{}` that starts inside a fractal", target_.buffer->name);
+    }
+    const Expr start = part.start + (along * pitch + across * part.block) * part.bits / 8;
+    if (width >= pitch && ir::is_constant(across, 0)) {
+      width = pitch;
+      if (taken.is(ir::ExprKind::constant)) {
+        depth = round_up(taken->integer, is_left ? part.block : std::max(part.block, fractal_rows));
+        return extract(part.tile(writer_, start), 0, 0);
+      }
+      part.helper += "_compact";
+      const std::array sizes{format("{}", width), writer_.value(taken)};
+      return extract(part.tile(writer_, start, format(", {}, {}", sizes[is_left ? 0 : 1], sizes[is_left ? 1 : 0])), 0,
+                     0);
+    }
+    if ((turns_fractals && part.bits != 16) || !(is_left ? rows_ : columns_).is(ir::ExprKind::constant)) {
+      writer_.refuse("filling `{}` in parts that are transposed, or whose size is not constant", target_.buffer->name);
+    }
+    depth = part.block;
+    const Expr first = ir::variable("first");
+    writer_.open("for (int32_t {0} = 0; {1}; {0} += {2})", first, first < taken, depth);
+    extract(part.tile(writer_, start + first * (pitch * part.bits / 8)), is_left ? 0 : first, is_left ? first : 0);
+    writer_.close();
   }
 
   void from_accumulator() const {
@@ -399,31 +494,34 @@ class MoveWriter {
 void write_move(Writer& writer, const Op& op) { MoveWriter(writer, op).write(); }
 
 void write_matmul(Writer& writer, const Op& op) {
-  if (op.attributes.flag("transpose_a") || op.attributes.flag("transpose_b")) {
-    writer.refuse("a product of four-bit floats whose extents may be odd");
-  }
   for (size_t index = 0; index < 3; ++index) {
     const Region& region = op.regions[index];
     const Matrix matrix = matrix_of(writer, region);
-    const auto [rows, columns] = constant_extents(writer, region);
-    if (index == 2 && (!ir::is_constant(matrix.row, 0) || !ir::is_constant(matrix.column, 0))) {
-      writer.refuse("a product into the middle of `{}`", region.buffer->name);
+    const bool is_at_corner = ir::is_constant(matrix.row, 0) && ir::is_constant(matrix.column, 0);
+    if (!is_at_corner && (index == 2 || writer.kernel.chip == Chip::a5)) {
+      writer.refuse("a product {} the middle of `{}`", index == 2 ? "into" : "of", region.buffer->name);
     }
+    const auto [rows, columns] = laid_out_extents(writer, region);
     // With one row the cube would switch to its layout for vectors.
-    const int64_t taken = index != 1 && rows == 1 ? fractal_rows : rows;
-    writer.line("auto tw_{} = {};", "abc"[index],
-                matrix.tile(writer, matrix.start, format(", {}, {}", taken, columns)));
+    const Expr taken_rows = index == 1 ? region.extents.rbegin()[1] : rows == 1 ? fractal_rows : rows;
+    const Expr taken_columns = index == 0 ? region.extents.back() : columns;
+    writer.line(
+        "auto tw_{} = {};", "abc"[index],
+        matrix.tile(writer, matrix.start, format(", {}, {}", writer.value(taken_rows), writer.value(taken_columns))));
   }
   const Expr& clears = op.operands[0];
   const bool has_scales = op.regions.size() > 3;
   for (size_t side = 0; side < 2 && has_scales; ++side) {
-    const ScaleMatrix scales = scales_of(writer, op.regions[3 + side]);
-    if (!written_extents(writer, op.regions[3 + side].buffer, ops::move)
-             .contains(constant_extents(writer, op.regions[3 + side]))) {
-      writer.refuse("a product with only a part of the scales in `{}`", op.regions[3 + side].buffer->name);
+    const Region& region = op.regions[3 + side];
+    const auto is_as_deep = [&](const Region* loaded) {
+      return ir::same(loaded->extents.back(), region.extents.back());
+    };
+    if (std::ranges::none_of(parts_of(writer, region.buffer, ops::move, 1), is_as_deep)) {
+      writer.refuse("a product with only a part of the scales in `{}`", region.buffer->name);
     }
+    const Expr bytes = region.extents.back() * (region.buffer->element.bits() / 8);
     writer.line("auto tw_{}_scales = {};", "ab"[side],
-                scales.tile(writer, side == 0 ? "ScaleLeft" : "ScaleRight", side == 1));
+                scales_of(writer, region).tile(writer, side == 0 ? "ScaleLeft" : "ScaleRight", side == 1, bytes));
   }
   const char* first =
       has_scales ? "pto::TMATMUL_MX(tw_c, tw_a, tw_a_scales, tw_b, tw_b_scales);" : "pto::TMATMUL(tw_c, tw_a, tw_b);";
