@@ -85,6 +85,28 @@ def test_vector_functions(name):
     np.testing.assert_allclose(computed(calling(getattr(T.tile, name), *rest), expected, *inputs), expected, rtol=1e-6)
 
 
+@pytest.mark.parametrize("shape", [(4, 8), (32,)])
+def test_a_row_is_combined_with_its_whole_block(shape):
+    blocks = B[:, :8].copy()
+    result = computed(calling(T.tile.row_expand_mul_experiment), A, A, blocks.reshape(shape))
+    np.testing.assert_array_equal(result, A * np.tile(blocks, 4))
+
+
+@pytest.mark.parametrize("shape", [(6, 8), (48,)])
+@pytest.mark.parametrize("rows", [3, 4])
+def test_a_box_that_overhangs_an_inner_axis_fills_a_flatter_tile(shape, rows):
+    @T.prim_func
+    def kernel(x: T.Tensor((2, rows, 8), "float32"), first: T.int32, y: T.Tensor(shape, "float32")):
+        with T.Kernel(1, threads=1, is_npu=True):
+            tile = T.alloc_ub(shape, "float32")
+            T.copy(x[0:2, first : first + 3, :], tile)
+            T.copy(tile, y)
+
+    x = A.ravel()[: 16 * rows].reshape(2, rows, 8)
+    result = tilewright.compile(kernel, out_idx=2, pass_configs={"tl.ascend_auto_sync": True})(x, 2)
+    np.testing.assert_array_equal(result.reshape(2, 3, 8), np.pad(x, ((0, 0), (0, 2), (0, 0)))[:, 2:5])
+
+
 def test_select_can_repeat_its_mask():
     expected = np.where(np.tile((A > B)[:2], (2, 1)), A, B)
     np.testing.assert_array_equal(computed(calling(T.tile.select, "VSEL_CMPMASK_SPR"), A, BITS, A, B), expected)

@@ -188,3 +188,31 @@ def test_what_has_no_device_form_is_refused_at_its_line():
     assert x[0] == 1
     with pytest.raises(tilewright.CompileError, match=r"(?s)`erf` on the scalar unit.*test_device\.py:\d+"):
         compiled.get_kernel_source()
+
+
+def source_of(body):
+    @T.prim_func
+    def kernel(width: T.int32):
+        with T.Kernel(1, threads=1, is_npu=True):
+            body(T.alloc_ub((4, 32), "float32"), T.alloc_ub((4, 5), "float32"), width)
+
+    return tilewright.compile(kernel).get_kernel_source()
+
+
+def test_a_cast_to_its_own_type_rounds():
+    assert "TCVT(tw_o, tw_a, pto::RoundMode::CAST_FLOOR)" in source_of(
+        lambda wide, *_: T.tile.cast(wide, wide, "CAST_FLOOR", 128)
+    )
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda wide, narrow, _: T.tile.abs(wide[:, :5], narrow[:, :]),
+        lambda wide, narrow, width: T.tile.abs(wide[:, :width], narrow[:, :]),
+        lambda wide, *_: T.tile.abs(wide[:2, :16], wide[:, 16:24]),
+    ],
+)
+def test_rows_that_no_instruction_can_pair_up_are_refused(body):
+    with pytest.raises(tilewright.CompileError, match=r"no Ascend device source for operands .* gaps"):
+        source_of(body)

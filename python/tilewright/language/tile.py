@@ -177,11 +177,10 @@ def _row_expand(function: str) -> _Callable[..., None]:
     def row_expand(dst: _Tile, src0: _Tile, src1: _Tile, tmp: _Tile | None = None) -> None:
         """Combine each row with its own value of `src1`, which may hold each repeated over 32 bytes."""
         rows = _math.prod(_adapter.box(dst).shape[:-1])
-        if _count(src1) != rows:
-            if _count(src1) * _buffers.buffer_of(src1).dtype.bits != rows * 256:
-                _context.fail(f"this needs a value for each of {rows} rows, but is given {_count(src1)}")
-            src1 = _adapter.leading(src1, [1])
-        _apply(function, [dst, src0, src1], tmp=tmp, expand="rows")
+        has_blocks = _values.node(_count(src1) - rows).value != 0
+        if has_blocks and _values.node(_count(src1) * _buffers.buffer_of(src1).dtype.bits - rows * 256).value != 0:
+            _context.fail(f"this needs a value for each of {rows} rows, but is given {_count(src1)}")
+        _apply(function, [dst, src0, src1], tmp=tmp, expand="rows", blocks=has_blocks)
 
     return row_expand
 

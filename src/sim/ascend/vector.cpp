@@ -137,6 +137,22 @@ class VectorUnit {
     return work_.read(sources_[index].count() == count ? sources_[index] : sources_[index].first(count));
   }
 
+  static Tile repeat_blocks(const Tile& blocks, Tile result) {
+    const int64_t size = ir::Type(blocks.type).bits() / 8;
+    const int64_t block = ascend::block_bytes / size;
+    const int64_t length = result.count * block / blocks.count;
+    if (!blocks.origins.empty()) result.origins.resize(result.count);
+    for (int64_t row = 0; row * block < blocks.count; ++row) {
+      for (int64_t column = 0; column < length; column += block) {
+        const int64_t count = std::min(block, length - column);
+        const int64_t first = row * length + column;
+        std::memcpy(&result.bytes()[first * size], &blocks.bytes()[row * block * size], count * size);
+        if (!blocks.origins.empty()) std::copy_n(&blocks.origins[row * block], count, &result.origins[first]);
+      }
+    }
+    return result;
+  }
+
   // Source `index`, or else the scalar, with an element for each of `count`.
   Tile spread(size_t index, ir::Scalar type, int64_t count) const {
     const bool is_scalar = index >= sources_.size();
@@ -148,6 +164,7 @@ class VectorUnit {
     }
     const Tile values = work_.read(sources_[index]);
     if (count == 0) return result;
+    if (attributes_.flag("blocks")) return repeat_blocks(values, std::move(result));
     if (values.count == 0 || count % values.count != 0) fail_too_small(sources_[index], count);
     const bool is_by_row = plan_.expand == "rows";
     const int64_t length = is_by_row ? count / values.count : values.count;

@@ -42,6 +42,10 @@ class CopyLowering {
     check_path(copy);
     const std::vector<size_t> source_axes = long_row_axes(source);
     const std::vector<size_t> target_axes = long_row_axes(target);
+    if (source_axes.size() != target_axes.size() && !transposes) {
+      if (!has_even_rows(source)) return plane_by_plane(std::move(copy), 0);
+      if (!has_even_rows(target)) return plane_by_plane(std::move(copy), 1);
+    }
     if (source_axes.size() < 2 || source_axes.size() != target_axes.size()) return as_move(std::move(copy));
     const bool is_whole_run = is_contiguous(source) && is_contiguous(target) && is_inside(source) && is_inside(target);
     if (is_whole_run && !transposes && facts_.prove(ir::equal(element_count(source), element_count(target)))) {
@@ -60,6 +64,37 @@ class CopyLowering {
   }
 
  private:
+  // Whether the rows that exist are the first of one evenly spaced series.
+  bool has_even_rows(const Region& region) const {
+    const std::vector<size_t> axes = long_row_axes(region);
+    if (axes.size() < 2) return true;
+    for (size_t axis = axes.front() + 1; axis <= axes.back(); ++axis) {
+      if (!ir::same(valid_extent(region, axis), region.buffer->shape[axis])) return false;
+    }
+    return true;
+  }
+
+  // The other side has its rows in fewer axes, so each plane of this one takes a part of its first.
+  Op plane_by_plane(Op copy, size_t side) const {
+    Region& own = copy.regions[side];
+    Region& other = copy.regions[1 - side];
+    const size_t axis = long_row_axes(own).front();
+    const Expr planes = own.extents[axis];
+    const auto length = std::ranges::find_if_not(other.extents, is_one);
+    if (length == other.extents.end() || !facts_.prove(ir::equal(*length % planes, 0)) ||
+        !facts_.prove(ir::equal(element_count(own), element_count(other)))) {
+      throw ir::CompileError(copy.span, "the rows of this part of `{}` are not evenly spaced", own.buffer->name)
+          .hint("give both sides the same shape, or loop over the leading axes");
+    }
+    const Expr index = ir::variable("plane");
+    Expr& start = other.starts[length - other.extents.begin()];
+    *length = facts_.simplify(*length / planes);
+    start = start + index * *length;
+    own.starts[axis] = own.starts[axis] + index;
+    own.extents[axis] = 1;
+    return ir::make_loop(index, ir::cast(index.type(), planes), {lower(copy)}, "serial", copy.span);
+  }
+
   static Op as_store(const Op& copy) {
     const Region& target = copy.regions[1];
     const Expr value = ir::cast(target.buffer->element, ir::load(copy.regions[0].buffer, copy.regions[0].starts));

@@ -10,7 +10,7 @@ enum class Form : uint8_t {
   // Element by element, over operands of one count and one type. These two may work exactly in place.
   unary,
   // The second operand is `b` or `x`. With {expand} "rows", `b` has one value for each row of the destination, and
-  // with "columns" it is one row that all rows share.
+  // with "columns" it is one row that all rows share. With {blocks} too, each row has 32 bytes, repeated along it.
   binary,
   special,  // As its comment says.
 };

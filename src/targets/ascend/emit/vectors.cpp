@@ -72,6 +72,17 @@ void write_steps(Writer& writer, std::string_view recipe) {
 // By their letters in a recipe. `m` is a mask of one bit for each element.
 using Operands = std::map<char, Operand>;
 
+// An instruction steps from row to row by whole blocks, so an operand without gaps must fall into such rows.
+void require_rows_like(const Writer& writer, const Operand& shape, char letter, const Operand& operand) {
+  const std::optional<int64_t> width = ir::as_integer(shape.columns);
+  if (letter != 'm' && !operand.is_dense()) {
+    if (width && ir::as_integer(operand.columns).value_or(*width) != *width)
+      writer.refuse("operands that have gaps and different shapes");
+  } else if (!width || *width * (letter == 'm' ? 1 : operand.type.bits()) % (block_bytes * 8) != 0) {
+    writer.refuse("operands with gaps beside one without, unless its rows are a constant number of whole blocks");
+  }
+}
+
 // Gives all the operands one shape. Opens a loop over the rows, and returns true, if they cannot be one tile each.
 bool align_shapes(Writer& writer, Operands& operands, bool needs_one_row) {
   const auto is_strided = [](const auto& entry) { return entry.first != 'm' && !entry.second.is_dense(); };
@@ -81,6 +92,7 @@ bool align_shapes(Writer& writer, Operands& operands, bool needs_one_row) {
   const int64_t width = ir::as_integer(shape.columns).value_or(shape.pitch);
   for (auto& entry : operands) {
     Operand& operand = entry.second;
+    if (shape.most_rows > 1) require_rows_like(writer, shape, entry.first, operand);
     if (!is_strided(entry)) operand.pitch = shape.most_rows == 1 ? shape.pitch : width;
     needs_one_row = needs_one_row || operand.pitch != shape.pitch;
     operand = {operand.type, operand.address, shape.rows, shape.columns, shape.most_rows, operand.pitch};
@@ -136,6 +148,12 @@ void declare_column(Writer& writer, std::string_view name, const Operand& values
               round_up(most_rows, block_bytes / values.size()), address, rows);
 }
 
+std::string mode_of(std::string_view rounding) {
+  std::string mode(rounding == "even" ? "RINT" : rounding == "away" ? "ROUND" : rounding);
+  std::ranges::transform(mode, mode.begin(), [](unsigned char letter) { return std::toupper(letter); });
+  return mode;
+}
+
 class VectorWriter {
  public:
   VectorWriter(Writer& writer, const Op& op) : writer_(writer), op_(op), function_(op.attributes.text("function")) {
@@ -156,6 +174,8 @@ class VectorWriter {
       expand(recipe);
     } else if (recipe != nullptr) {
       apply(has_scalar ? recipe->with_scalar : recipe->with_tiles);
+    } else if (function_ == "cast" && tiles_[0].type == tiles_[1].type && tiles_[0].type.is_float()) {
+      apply(format("TCVT($o, $a, pto::RoundMode::CAST_{})", mode_of(op_.attributes.text("rounding", "even"))));
     } else if (function_ == "cast") {
       write_conversion(writer_, tiles_[0], tiles_[1], op_.attributes.text("rounding", "even"));
     } else if (function_ == "reduce") {
@@ -185,6 +205,8 @@ class VectorWriter {
     for (size_t index = 0; index < tiles_.size(); ++index) {
       Operand tile = tiles_[index];
       if (function_.starts_with("bit_") && op_.operands.empty()) {
+        if (tile.size() == 1 && !ir::is_constant(tile.columns % 2, 0) && !ir::is_whole(op_.regions[0]))
+          writer_.refuse("`{}` of a slice whose rows may have an odd number of bytes", function_);
         tile = {Scalar::uint16, tile.address,
                 tile.rows,      (tile.columns * tile.size() + 1) / 2,
                 tile.most_rows, ceil_divide(tile.pitch * tile.size(), 2)};
@@ -213,25 +235,26 @@ class VectorWriter {
       writer_.refuse("a broadcasting `{}`", function_);
     const bool by_rows = op_.attributes.text("expand") == "rows";
     const Operand& values = tiles_.back();
-    const Operand given = values.as_one_row();
+    const bool is_spaced = op_.attributes.flag("blocks");
+    const int64_t block = is_spaced ? block_bytes / values.size() : 1;
+    const Expr given = values.as_one_row().columns / block;
     const auto shaped = [&](const Operand& tile) {
       const Expr& extent = by_rows ? tile.rows : tile.columns;
-      if (!tile.is_dense() || ir::same(extent, given.columns) || !given.columns.is(ir::ExprKind::constant)) return tile;
+      if (!tile.is_dense() || ir::same(extent, given) || !given.is(ir::ExprKind::constant)) return tile;
       const Operand all = tile.as_one_row();
-      const int64_t count = given.columns->integer;
+      const int64_t count = given->integer;
       return by_rows ? Operand{tile.type, tile.address, count, all.columns / count, count, all.pitch / count}
                      : Operand{tile.type, tile.address, all.columns / count, count, all.pitch / count, count};
     };
     const Operand out = shaped(tiles_[0]);
-    const bool is_spaced = !values.is_dense() && values.pitch * values.size() == block_bytes && by_rows;
-    if (!is_on_grid(out) || !(values.is_dense() || is_spaced)) {
-      expand_by_elements(out.columns, by_rows);
+    if (!is_on_grid(out) || !values.is_dense() || (!is_broadcast && !is_on_grid(shaped(tiles_[1])))) {
+      expand_by_elements(out.columns, by_rows, block);
       return;
     }
     declare_tile(writer_, "tw_o", out);
     if (!is_broadcast) declare_tile(writer_, "tw_a", shaped(tiles_[1]));
     if (is_spaced) {
-      declare_tile(writer_, "tw_b", {values.type, values.address, out.rows, values.pitch, out.most_rows, values.pitch});
+      declare_tile(writer_, "tw_b", {values.type, values.address, out.rows, block, out.most_rows, block});
     } else if (by_rows) {
       declare_column(writer_, "tw_b", values, values.address, out.rows, out.most_rows);
     } else {
@@ -249,13 +272,14 @@ class VectorWriter {
                        is_broadcast ? "" : "$a, ", has_scratch ? ", $t" : ""));
   }
 
-  void expand_by_elements(const Expr& columns, bool by_rows) {
+  void expand_by_elements(const Expr& columns, bool by_rows, int64_t block) {
     using enum ir::ExprKind;
     const std::map<std::string_view, ir::ExprKind> kinds{{"add", add},           {"subtract", subtract},
                                                          {"multiply", multiply}, {"divide", divide},
                                                          {"maximum", maximum},   {"minimum", minimum}};
     write_scalar_loop(writer_, element_count(op_.regions[0]), [&](const Expr& index) {
-      const Expr value = this->load(tiles_.size() - 1, by_rows ? index / columns : index % columns);
+      const Expr value =
+          this->load(tiles_.size() - 1, by_rows ? index / columns * block + index % columns % block : index % columns);
       return store(index,
                    kinds.contains(function_) ? ir::binary(kinds.at(function_), this->load(1, index), value) : value);
     });
@@ -454,11 +478,7 @@ void write_conversion(Writer& writer, const Operand& destination, const Operand&
   const ir::Type to = destination.type;
   const bool is_exact = from.is_float() == to.is_float() ? !to.is_float() || to.bits() > from.bits()
                                                          : to.is_float() && to.bits() > from.bits();
-  std::string mode = is_exact             ? "NONE"
-                     : rounding == "even" ? "RINT"
-                     : rounding == "away" ? "ROUND"
-                                          : std::string(rounding);
-  std::ranges::transform(mode, mode.begin(), [](unsigned char letter) { return std::toupper(letter); });
+  const std::string mode = is_exact ? "NONE" : mode_of(rounding);
   // A float that narrows may overflow to infinity, but an integer saturates.
   const char* saturation = to.is_float() ? "OFF" : "ON";
   write_elementwise(writer,
