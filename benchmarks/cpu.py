@@ -96,7 +96,7 @@ def make_cases() -> Iterator[Case]:
 
     size = 2048
     a, b = sample(size, size), sample(size, size)
-    tilings = [(128, 128, 64), (256, 128, 64), (512, 512, 256)]
+    tilings = [(128, 128, 64), (256, 256, 128), (256, 1024, 128)]
     kernels = {tiling: matmul(size, size, size, *tiling, dtype="float32") for tiling in tilings}
     ours = {f"tiles {tiling}": lambda kernel=kernel: kernel(a, b) for tiling, kernel in kernels.items()}
     yield Case(f"GEMM {size}^3", 2 * size**3, peers(np.matmul, lambda a, b: a @ b, a, b), ours)

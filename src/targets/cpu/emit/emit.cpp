@@ -19,7 +19,6 @@
 namespace tilewright::cpu {
 namespace {
 
-constexpr int64_t cache_line = 64;
 constexpr int64_t largest_stack_buffer = 256;
 constexpr int64_t stack_budget = int64_t{16} << 10;
 constexpr int64_t largest_arena = int64_t{1} << 30;
@@ -130,7 +129,16 @@ class KernelEmitter {
   }
 
   void emit(const ir::Block& block, Scope& scope) {
-    for (const ir::Op& op : block) emit(op, scope);
+    for (auto first = block.begin(); first != block.end();) {
+      const auto next = std::find_if(first, block.end(), [](const ir::Op& op) { return !op.is(ops::move); });
+      if (next != block.end() && next->is(ops::gemm)) {
+        emit_gemm(*next, {first, next}, scope);
+      } else {
+        if (next != first) ir::internal_error("a cpu.move has lost its product");
+        emit(*next, scope);
+      }
+      first = next + 1;
+    }
   }
 
   void emit_nested(const ir::Block& block, Scope scope) {
@@ -150,7 +158,6 @@ class KernelEmitter {
     if (op.is(ir::ops::while_loop) || op.is(ir::ops::branch)) return emit_conditional(op, scope);
     if (ir::is_loop_jump(op)) return line("{};", op.info->name);
     if (op.is(ir::ops::exit_thread)) return line("return 0;");
-    if (op.is(ops::gemm)) return emit_gemm(op, scope);
     if (op.is(ir::ops::atomic) || op.is(ir::ops::atomic_load) || op.is(ir::ops::atomic_store)) {
       return emit_atomic(op, scope);
     }
@@ -216,26 +223,35 @@ class KernelEmitter {
     line("}}");
   }
 
-  void emit_gemm(const ir::Op& op, const Scope& scope) {
+  // The list that the micro-kernel's helpers take, and its length.
+  static std::string list_of_moves(std::span<const ir::Op> moves, const Scope& scope, std::string_view indent) {
+    std::vector<std::string> entries;
+    for (const ir::Op& move : moves) {
+      const ir::Region& from = move.regions[0];
+      const ir::Region& to = move.regions[1];
+      const auto tile_bytes = [&](std::string_view name) {
+        return move.attributes.integer(name) * to.buffer->element.bits() / 8;
+      };
+      const ir::Type source = from.buffer->element;
+      entries.push_back(format(
+          "\n{}    {{(const char *)({}), (char *)&{}, {}, {}, {}, {}, {}, tw_{}}}", indent,
+          scope.print(ir::address(from.buffer, from.starts)), scope.element(to),
+          scope.print(move.operands[1] * (source.bits() / 8)), tile_bytes("row_stride"), tile_bytes("line_stride"),
+          scope.print(ir::select(move.operands[0], move.attributes.integer("rows"), 0)),
+          move.attributes.integer("lines"), source == to.buffer->element ? "as_it_is" : format("widen_{}", source)));
+    }
+    return moves.empty() ? "0, 0" : format("(tw_move[]){{{}}}, {}", join(entries, ","), moves.size());
+  }
+
+  void emit_gemm(const ir::Op& op, std::span<const ir::Op> moves, const Scope& scope) {
     const auto setting = [&](std::string_view name) { return op.attributes.integer(name); };
     const auto matrix = [&](size_t index) { return "&" + scope.element(op.regions[index]).text; };
-    std::string ahead;
-    int64_t lines_ahead = 0;
-    for (const ir::Region& box : std::span(op.regions).subspan(ops::gemm.regions)) {
-      const int bits = box.buffer->element.bits();
-      const auto is_long = [](const ir::Expr& extent) { return extent->integer > 1; };
-      const size_t axis = std::ranges::find_if(box.extents, is_long) - box.extents.begin();
-      const int64_t rows = axis + 1 < box.extents.size() ? box.extents[axis]->integer : 1;
-      const int64_t lines = ceil_divide(box.extents.back()->integer * bits / 8, cache_line) + 1;  // If misaligned.
-      const ir::Expr stride = ir::cast(ir::Scalar::int64, rows > 1 ? ir::strides_of(box.buffer)[axis] : 0) * bits / 8;
-      ahead += format("{{(const char *)({}), {}, {}, {}}}, ", scope.print(ir::address(box.buffer, box.starts)),
-                      scope.print(stride), rows, lines);
-      lines_ahead += rows * lines;
-    }
-    line("tw_gemm_{}({}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {},", op.regions[2].buffer->element, setting("m"),
-         setting("n"), setting("k"), matrix(0), setting("a_row_stride"), setting("a_depth_stride"), matrix(1),
-         setting("b_stride"), setting("transpose_b"), matrix(2), setting("c_stride"), scope.print(op.operands[0]));
-    line("    (tw_ahead[]){{{}{{0}}}}, {});", ahead, lines_ahead);
+    const bool is_transposed = op.attributes.flag("transpose_a");
+    line("tw_gemm_{}({}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {}, {});", op.regions[2].buffer->element,
+         setting("m"), setting("n"), setting("k"), matrix(0), is_transposed ? 1 : setting("a_stride"),
+         is_transposed ? setting("a_stride") : 1, matrix(1), setting("b_stride"), setting("transpose_b"),
+         setting("strip_stride"), matrix(2), setting("c_stride"), scope.print(op.operands[0]),
+         list_of_moves(moves, scope, std::string(2 * depth_, ' ')));
   }
 
   void emit_atomic(const ir::Op& op, Scope& outer) {

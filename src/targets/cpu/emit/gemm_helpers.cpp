@@ -33,6 +33,13 @@ typedef $T tw_vector_@ __attribute__((vector_size(tw_vector_bytes), aligned(1)))
 
 enum { tw_panel_width_@ = tw_panel_vectors * tw_vector_bytes / sizeof($T) };
 
+enum { tw_line_@ = 64 / sizeof($T) };
+
+// A panel is kept as strips, each with one cache line of every row.
+TW_INLINE $T *tw_in_panel_@(const $T *panel, long strip_stride, long row, unsigned column) {
+  return ($T *)panel + column / tw_line_@ * strip_stride + row * tw_line_@ + column % tw_line_@;
+}
+
 TW_INLINE void tw_transpose_four_@($T *to, const $T *from, long stride) {
   typedef $T four __attribute__((vector_size(4 * sizeof($T)), aligned(1)));
   const four a = *(const four *)from, b = *(const four *)(from + stride);
@@ -40,34 +47,39 @@ TW_INLINE void tw_transpose_four_@($T *to, const $T *from, long stride) {
   const four ab_low = tw_shuffle(a, b, 0, 4, 1, 5), ab_high = tw_shuffle(a, b, 2, 6, 3, 7);
   const four cd_low = tw_shuffle(c, d, 0, 4, 1, 5), cd_high = tw_shuffle(c, d, 2, 6, 3, 7);
   *(four *)to = tw_shuffle(ab_low, cd_low, 0, 1, 4, 5);
-  *(four *)(to + tw_panel_width_@) = tw_shuffle(ab_low, cd_low, 2, 3, 6, 7);
-  *(four *)(to + 2 * tw_panel_width_@) = tw_shuffle(ab_high, cd_high, 0, 1, 4, 5);
-  *(four *)(to + 3 * tw_panel_width_@) = tw_shuffle(ab_high, cd_high, 2, 3, 6, 7);
+  *(four *)(to + tw_line_@) = tw_shuffle(ab_low, cd_low, 2, 3, 6, 7);
+  *(four *)(to + 2 * tw_line_@) = tw_shuffle(ab_high, cd_high, 0, 1, 4, 5);
+  *(four *)(to + 3 * tw_line_@) = tw_shuffle(ab_high, cd_high, 2, 3, 6, 7);
 }
 
-static inline void tw_pack_@($T *restrict panel, const $T *b, long stride, int is_transposed, int depth, int columns) {
+static inline void tw_pack_@($T *restrict panel, long strip_stride, const $T *b, long stride, int is_transposed,
+                             int depth, int columns) {
   enum { width = tw_panel_width_@ };
   int k = 0;
   if (columns == width && is_transposed) {
     for (; k + 4 <= depth; k += 4) {
-      for (int j = 0; j < width; j += 4) tw_transpose_four_@(panel + k * width + j, b + j * stride + k, stride);
+#pragma GCC unroll 4
+      for (int j = 0; j < width; j += 4) {
+        tw_transpose_four_@(tw_in_panel_@(panel, strip_stride, k, j), b + j * stride + k, stride);
+      }
     }
   } else if (columns == width) {
     for (; k < depth; ++k) {
 #pragma GCC unroll 4
-      for (int v = 0; v < tw_panel_vectors; ++v) {
-        ((tw_vector_@ *)(panel + k * width))[v] = ((const tw_vector_@ *)(b + k * stride))[v];
+      for (int j = 0; j < width; j += width / tw_panel_vectors) {
+        *(tw_vector_@ *)tw_in_panel_@(panel, strip_stride, k, j) = *(const tw_vector_@ *)(b + k * stride + j);
       }
     }
   }
   for (int at = k * width; at < depth * width; ++at) {
     const int row = at / width, j = at % width;
-    panel[at] = j >= columns ? 0 : is_transposed ? b[j * stride + row] : b[row * stride + j];
+    *tw_in_panel_@(panel, strip_stride, row, j) =
+        j >= columns ? 0 : is_transposed ? b[j * stride + row] : b[row * stride + j];
   }
 }
 
 TW_INLINE void tw_multiply_rows_@(int rows, int depth, const $T *a, long row_stride, long depth_stride,
-                                  const $T *panel, $T *c, long c_stride, int clear) {
+                                  const $T *panel, long strip_stride, $T *c, long c_stride, int clear) {
 #if defined(__clang__)
 #pragma clang fp contract(fast)
 #endif
@@ -79,9 +91,13 @@ TW_INLINE void tw_multiply_rows_@(int rows, int depth, const $T *a, long row_str
       sums[i][v] = clear ? (tw_vector_@){0} : ((tw_vector_@ *)(c + i * c_stride))[v];
     }
   }
-#pragma GCC unroll 2
+#pragma GCC unroll 4
   for (long k = 0; k < depth; ++k) {
-    const tw_vector_@ *b = (const tw_vector_@ *)panel + k * tw_panel_vectors;
+    tw_vector_@ b[tw_panel_vectors];
+#pragma GCC unroll 4
+    for (int v = 0; v < tw_panel_vectors; ++v) {
+      b[v] = *(const tw_vector_@ *)tw_in_panel_@(panel, strip_stride, k, v * tw_vector_bytes / sizeof($T));
+    }
 #pragma GCC unroll 6
     for (int i = 0; i < rows; ++i) {
 #pragma GCC unroll 4
@@ -95,39 +111,85 @@ TW_INLINE void tw_multiply_rows_@(int rows, int depth, const $T *a, long row_str
   }
 }
 
-// Rows of a tensor that will be needed next. A list of these ends with one that has no rows.
-typedef struct { const char *row; long stride; int rows, lines; } tw_ahead;
+enum { tw_as_it_is };
 
-// Asks for some more of their cache lines, from `line` on, and returns what is left of the list.
-static inline void *tw_fetch_ahead(tw_ahead *ahead, int *line, int count) {
-  for (; count > 0 && ahead->rows; --count) {
-    __builtin_prefetch(ahead->row + *line * 64, 0, 2);
-    if (++*line < ahead->lines) continue;
-    *line = 0;
-    ahead->row += ahead->stride;
-    ahead += --ahead->rows == 0;
+enum { tw_widen_float16 = 1 };
+
+enum { tw_widen_bfloat16 = 2 };
+
+// Rows of a tensor on their way to cache lines of a tile. Strides are in bytes, and `line` is the next in its row.
+typedef struct {
+  const char *from;
+  char *to;
+  long from_stride, row_stride, line_stride;
+  int rows, lines, conversion, line;
+} tw_move;
+
+TW_INLINE void tw_move_lines(int conversion, int count, const char *from, long ahead, char *to, long line_stride) {
+  typedef char bytes __attribute__((vector_size(tw_vector_bytes), aligned(1)));
+#pragma GCC unroll 1
+  for (; count > 0; --count, from += conversion == tw_as_it_is ? 64 : 32, to += line_stride) {
+    __builtin_prefetch(from + ahead);
+    if (conversion == tw_widen_float16) {
+      tw_row_from_float16((float *)to, (const unsigned short *)from, 16);
+    } else if (conversion == tw_widen_bfloat16) {
+      unsigned short narrow[16];
+      __builtin_memcpy(narrow, from, sizeof(narrow));
+      for (int j = 0; j < 16; ++j) ((float *)to)[j] = tw_from_bfloat16(narrow[j]);
+    } else {
+#pragma GCC unroll 4
+      for (int v = 0; v < 64 / tw_vector_bytes; ++v) ((bytes *)to)[v] = ((const bytes *)from)[v];
+    }
   }
-  return ahead;
+  __builtin_prefetch(from + ahead);  // The row may start inside a line.
 }
 
-// c = (clear ? 0 : c) + a b. Columns that do not fill a panel go through `edge`.
+// Copies about `quota` more lines, asks for those of a later call, and returns the first move that is not done.
+TW_INLINE void *tw_advance_moves(tw_move *move, const tw_move *last, int quota) {
+  for (int left = quota; left > 0 && move != last; move += move->rows == 0) {
+    if (move->rows == 0) continue;
+    const int count = move->lines - move->line < quota ? move->lines - move->line : quota;
+    const long ahead = move->from_stride * (move->lines >= quota ? 2 : 4), step = move->line_stride;
+    char *to = move->to + move->line * step;
+    if (move->conversion == tw_as_it_is) {
+      tw_move_lines(tw_as_it_is, count, move->from + move->line * 64, ahead, to, step);
+    } else {
+      tw_move_lines(move->conversion, count, move->from + move->line * 32, ahead, to, step);
+    }
+    left -= count;
+    if ((move->line += count) < move->lines) break;
+    move->line = 0;
+    move->from += move->from_stride;
+    move->to += move->row_stride;
+    --move->rows;
+  }
+  return move;
+}
+
+// c = (clear ? 0 : c) + a b, and the moves. Columns that do not fill a panel go through `edge`.
 #if !defined(__clang__)
 __attribute__((optimize("fp-contract=fast")))
 #endif
 static __attribute__((noinline)) void tw_gemm_@(
     int m, int n, int k, const $T *a, long row_stride, long depth_stride, const $T *b, long b_stride, int transpose_b,
-    $T *c, long c_stride, int clear, tw_ahead *ahead, int lines_ahead) {
-  enum { width = tw_panel_width_@, most_depth = 16384 / sizeof($T) / width };
-  __attribute__((aligned(64))) $T panel[most_depth * width], edge[6 * width];
+    long strip_stride, $T *c, long c_stride, int clear, tw_move *moves, int move_count) {
+  enum { width = tw_panel_width_@, room = 16384 / sizeof($T), most_depth = room / (width > tw_line_@ ? width : tw_line_@) };
+  __attribute__((aligned(64))) $T packed[room], edge[6 * width];
   const long steps = (m + 5l) / 6 * ((n + width - 1) / width) * ((k + most_depth - 1) / most_depth);
-  const int quota = lines_ahead / steps + 1;
-  int line = 0;
+  const long strips = strip_stride ? strip_stride : most_depth * tw_line_@;
+  const tw_move *last = moves;
+  int lines = 0;
+  for (; last != moves + move_count; ++last) lines += last->rows * last->lines;
+  const int quota = (lines / steps + 4) & -4;
   for (int first = 0; first < k; first += most_depth, clear = 0) {
     const int depth = k - first < most_depth ? k - first : most_depth;
     for (int j = 0; j < n; j += width) {
       const int columns = n % width == 0 || n - j >= width ? width : n - j;
-      const $T *right = b + (transpose_b ? j * b_stride + first : first * b_stride + j);
-      tw_pack_@(panel, right, b_stride, transpose_b, depth, columns);
+      const $T *panel = strip_stride ? tw_in_panel_@(b, strips, first, j) : packed;
+      if (!strip_stride) {
+        const $T *right = b + (transpose_b ? j * b_stride + first : first * b_stride + j);
+        tw_pack_@(packed, strips, right, b_stride, transpose_b, depth, columns);
+      }
       for (int i = 0, rows; i < m; i += rows) {
         rows = m - i >= 6 && m - i != 8 ? 6 : m - i >= 4 ? 4 : 1;  // Two fours are faster than a six and two ones.
         const $T *left = a + i * row_stride + first * depth_stride;
@@ -136,17 +198,17 @@ static __attribute__((noinline)) void tw_gemm_@(
         for (int r = 0; columns != width && r < rows; ++r) {
           __builtin_memcpy(edge + r * width, corner + r * c_stride, columns * sizeof($T));
         }
-        ahead = tw_fetch_ahead(ahead, &line, quota);
+        moves = tw_advance_moves(moves, last, quota);
 #pragma GCC unroll 6
         for (int r = 0; r < 6; ++r) {
           for (int at = 0; at < width; at += 64 / sizeof($T)) __builtin_prefetch(corner + (rows + r) * c_stride + at);
         }
         if (rows == 6) {
-          tw_multiply_rows_@(6, depth, left, row_stride, depth_stride, panel, sums, stride, clear);
+          tw_multiply_rows_@(6, depth, left, row_stride, depth_stride, panel, strips, sums, stride, clear);
         } else if (rows == 4) {
-          tw_multiply_rows_@(4, depth, left, row_stride, depth_stride, panel, sums, stride, clear);
+          tw_multiply_rows_@(4, depth, left, row_stride, depth_stride, panel, strips, sums, stride, clear);
         } else {
-          tw_multiply_rows_@(1, depth, left, row_stride, depth_stride, panel, sums, stride, clear);
+          tw_multiply_rows_@(1, depth, left, row_stride, depth_stride, panel, strips, sums, stride, clear);
         }
         for (int r = 0; columns != width && r < rows; ++r) {
           __builtin_memcpy(corner + r * c_stride, edge + r * width, columns * sizeof($T));
@@ -154,6 +216,7 @@ static __attribute__((noinline)) void tw_gemm_@(
       }
     }
   }
+  while (moves != last) moves = tw_advance_moves(moves, last, 64);
 }
 )c";
 

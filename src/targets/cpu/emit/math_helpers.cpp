@@ -11,8 +11,13 @@ const std::string_view math_helpers = R"c(
 #define tw_multiply_add(a, b, c) ((a) * (b) + (c))
 #endif
 
-// NaN passes through.
+// The compiler cannot know the value of a weak array. It does assume that of a weak scalar.
+__attribute__((weak, visibility("hidden"))) const float tw_unknown_zero[1] = {0};
+
+// NaN passes through. Given the limits, gcc works out the caller's result at each, and blends where it could clamp.
 TW_INLINE float tw_clamp(float x, float low, float high) {
+  low += tw_unknown_zero[0];
+  high += tw_unknown_zero[0];
   const float raised = low > x ? low : x;
   return high < raised ? high : raised;
 }

@@ -30,18 +30,13 @@ int64_t count_statements(const ir::Op& op) {
 }
 
 // A loop that holds a branch, a gather or a nibble may not vectorise, and would hold the other one back.
-// One that only converts float16 has a faster form of its own.
 bool is_plain_vector_loop(const ir::Op& loop) {
-  bool is_plain = true;
+  bool is_plain = stores_along_its_index(loop) && !touches_float16(loop);
   ir::for_each_access(loop, [&](const ir::Region& place, ir::Access, const ir::Op&) {
-    const ir::Type element = place.buffer->element;
-    is_plain = is_plain && element.bits() >= 8 && element != ir::Scalar::float16 &&
+    is_plain = is_plain && place.buffer->element.bits() >= 8 &&
                std::ranges::none_of(place.starts, [](const ir::Expr& start) { return start->reads_memory; });
   });
-  return is_plain && std::ranges::all_of(loop.body(), [&](const ir::Op& op) {
-           return op.is(ir::ops::let) || (op.is(ir::ops::store) && !op.regions[0].starts.empty() &&
-                                          ir::uses(op.regions[0].starts.back(), loop.results[0]));
-         });
+  return is_plain;
 }
 
 bool is_worth_fusing(const ir::Op& first, const ir::Op& second) {
@@ -100,7 +95,16 @@ bool can_fuse(const ir::Op& first, const ir::Op& second, const arith::Facts& fac
 void fuse_in(ir::Block& block, const arith::Facts& facts) {
   ir::Block fused;
   for (ir::Op& op : block) {
-    if (fused.empty() || !is_worth_fusing(fused.back(), op) || !can_fuse(fused.back(), op, facts)) {
+    const auto joins = [&](const ir::Op& earlier) {
+      return is_worth_fusing(earlier, op) && can_fuse(earlier, op, facts);
+    };
+    // A loop between the two can go first, if it has nothing to do with the earlier one.
+    if (const size_t count = fused.size();
+        count >= 2 && fused.back().is(ir::ops::loop) && !joins(fused.back()) && joins(fused[count - 2]) &&
+        !passes::conflict(passes::effects_of(fused[count - 2]), passes::effects_of(fused.back()))) {
+      std::swap(fused[count - 2], fused.back());
+    }
+    if (fused.empty() || !joins(fused.back())) {
       fused.push_back(std::move(op));
       continue;
     }

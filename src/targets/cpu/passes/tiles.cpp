@@ -161,6 +161,21 @@ bool is_innermost_loop(const ir::Op& op) {
          });
 }
 
+bool stores_along_its_index(const ir::Op& loop) {
+  return std::ranges::all_of(loop.body(), [&](const ir::Op& op) {
+    return op.is(ir::ops::let) || (op.is(ir::ops::store) && !op.regions[0].starts.empty() &&
+                                   ir::uses(op.regions[0].starts.back(), loop.results[0]));
+  });
+}
+
+bool touches_float16(const ir::Op& loop) {
+  bool found = false;
+  ir::for_each_access(loop, [&](const ir::Region& place, ir::Access, const ir::Op&) {
+    found = found || place.buffer->element == ir::Scalar::float16;
+  });
+  return found;
+}
+
 bool starts_afresh(const ir::Block& block, const ir::Buffer& storage) {
   const auto touches = [&](const ir::Op& op) { return passes::effects_of(op).touches(storage); };
   const auto first = std::ranges::find_if(block, touches);

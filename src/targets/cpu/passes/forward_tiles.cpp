@@ -1,0 +1,143 @@
+// A GPU kernel names a tile to get values into registers. Here that is a trip through the cache, so a tile's readers
+// take its value from where it came, if that is no more work.
+//
+//   for j in 0..n: line[j] = x[row, j]
+//   for j in 0..n: squares[j] = line[j] * line[j]      =>
+//   for j in 0..n: sum[j % 16] += squares[j]                for j in 0..n: sum[j % 16] += x[row, j] * x[row, j]
+//
+// The value has the tile's type, so it is rounded as before. It is the same in its new place if nothing that it loads
+// is written up to the last reader, by this block or, for a tensor, by any other. A load gets its guard afterwards.
+#include <algorithm>
+
+#include "ir/make.h"
+#include "ir/traverse.h"
+#include "passes/effects.h"
+#include "targets/cpu/ops.h"
+#include "targets/cpu/passes/definitions.h"
+#include "targets/cpu/passes/lowering.h"
+
+namespace tilewright::cpu {
+namespace {
+
+constexpr double most_repeated_loads = 4;    // Of each element, where the value is only a load.
+constexpr int64_t largest_moved_value = 48;  // Nodes. A chain of tiles could otherwise grow exponentially.
+
+// tile[i, j] = other[i, j], between tiles of one shape.
+bool is_second_name(const Definition& definition) {
+  const ir::Expr& value = definition.value;
+  return value.is(ir::ExprKind::load) && value->buffer->space != ir::Space::global && !value->buffer->base &&
+         std::ranges::equal(value->buffer->shape, definition.tile->shape, ir::ExprSame{}) &&
+         value->buffer->element == value.type() &&
+         std::ranges::equal(value->operands, definition.indices, ir::ExprSame{});
+}
+
+bool walks_along_row(const Exprs& indices, const ir::Expr& index) {
+  const auto uses_index = [&](const ir::Expr& other) { return ir::uses(other, index); };
+  return !indices.empty() && follows(indices.back(), index) &&
+         std::none_of(indices.begin(), indices.end() - 1, uses_index);
+}
+
+// The value must vectorise where it goes, and leave the reader as fast as it was.
+bool is_worth_forwarding(const Definition& definition) {
+  const ir::Expr& value = definition.value;
+  const bool is_load = value.is(ir::ExprKind::load);
+  const ir::Expr& along = definition.indices.back();
+  int64_t nodes = 0;
+  const bool is_awkward = !along.is(ir::ExprKind::variable) || ir::any_node(value, [&](const ir::Expr& node) {
+    if (++nodes > largest_moved_value || node.is(ir::ExprKind::address)) return true;
+    if (!node->buffer) return false;
+    const bool is_row =
+        walks_along_row(node->operands, along) && ir::is_constant(ir::strides_of(node->buffer).back(), 1);
+    return (ir::uses(node, along) && !is_row) || node.type().bits() < 8 ||
+           (!is_load && node.type() == ir::Scalar::float16);
+  });
+  if (is_awkward) return false;
+
+  double times = 0;
+  for (const TileRead& read : definition.reads) {
+    if (!read.is_inside || read.loop == nullptr || !is_innermost_loop(*read.loop) ||
+        !stores_along_its_index(*read.loop) || !walks_along_row(read.indices, read.loop->results[0]) ||
+        (!is_load && touches_float16(*read.loop))) {
+      return false;
+    }
+    times += read.times;
+  }
+  const bool only_widens = value.is(ir::ExprKind::cast) && value.operand(0).is(ir::ExprKind::load) &&
+                           value.operand(0).type() == ir::Scalar::bfloat16 && value.type() == ir::Scalar::float32;
+  const int64_t elements = ir::byte_count(definition.tile) * 8 / value.type().bits();
+  return times <= static_cast<double>(elements) * (is_load || only_widens ? most_repeated_loads : 1);
+}
+
+// Beside a product, a copy from a tensor is free, and stays so only if its reader is such a copy too.
+bool is_left_for_a_product(const ir::Block& block, const Definition& definition) {
+  const auto is_copy = [](const ir::Expr& value) { return without_widening(value).is(ir::ExprKind::load); };
+  return is_copy(definition.value) && without_widening(definition.value)->buffer->space == ir::Space::global &&
+         std::ranges::any_of(block, [](const ir::Op& op) { return op.is(ops::gemm); }) &&
+         !std::ranges::all_of(definition.reads,
+                              [&](const TileRead& read) { return is_copy(read.statement->operands[0]); });
+}
+
+class Forwarder {
+ public:
+  Forwarder(ir::Kernel& kernel, const ir::Program& program)
+      : kernel_(kernel),
+        constant_tensors_(passes::read_only_tensors(kernel, program)),
+        definitions_(kernel),
+        may_pass_stores_(program.options.allows(late_tensor_reads)) {}
+
+  void visit(ir::Block& block, arith::Facts facts) {
+    for (size_t position = 0; position < block.size();) {
+      const std::optional<Definition> definition = definitions_.at(block, position, facts);
+      if (definition && (is_second_name(*definition) || is_worth_forwarding(*definition)) &&
+          !is_left_for_a_product(block, *definition) && keeps_its_value(block, position, *definition)) {
+        forward(block, *definition);
+        block.erase(block.begin() + static_cast<ptrdiff_t>(position));
+        std::erase_if(kernel_.buffers,
+                      [&](const ir::Buffer& buffer) { return ir::storage_of(buffer) == definition->tile; });
+        definitions_ = Definitions(kernel_);
+        continue;
+      }
+      ir::Op& op = block[position++];
+      for (size_t inner = 0; inner < op.blocks.size(); ++inner) visit(op.blocks[inner], facts.inside(op, inner));
+      facts.step_over(op);
+    }
+  }
+
+ private:
+  bool keeps_its_value(const ir::Block& block, size_t position, const Definition& definition) const {
+    passes::Effects meanwhile;
+    for (size_t later = position + 1; later < definition.end; ++later) meanwhile.add(passes::effects_of(block[later]));
+    const auto is_tensor = [](const ir::Buffer& buffer) { return buffer->space == ir::Space::global; };
+    const bool tensors_are_safe = may_pass_stores_ || std::ranges::none_of(meanwhile.writes, is_tensor);
+    return std::ranges::all_of(passes::effects_of(block[position]).reads, [&](const ir::Buffer& source) {
+      return is_tensor(source) ? tensors_are_safe && constant_tensors_.contains(source)
+                               : !meanwhile.writes.contains(source);
+    });
+  }
+
+  static void forward(ir::Block& block, const Definition& definition) {
+    if (is_second_name(definition)) {
+      return ir::rewrite_accesses(block, [&](ir::Region place) {
+        if (place.buffer == definition.tile) place.buffer = definition.value->buffer;
+        return place;
+      });
+    }
+    ir::rewrite_exprs(block, [&](const ir::Expr& node) {
+      return node->buffer == definition.tile ? definition.value_at(node->operands) : node;
+    });
+  }
+
+  ir::Kernel& kernel_;
+  passes::BufferSet constant_tensors_;
+  Definitions definitions_;
+  bool may_pass_stores_;
+};
+
+}  // namespace
+
+void forward_tiles(ir::Kernel& kernel, const ir::Program& program) {
+  if (binds_pointers(kernel)) return;
+  Forwarder(kernel, program).visit(kernel.body, arith::Facts(program, kernel));
+}
+
+}  // namespace tilewright::cpu

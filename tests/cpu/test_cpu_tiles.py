@@ -1,0 +1,238 @@
+"""The CPU target removes, moves, doubles and pads tiles. Each test has the case where it must not."""
+
+import ctypes
+import re
+import shutil
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+import tilewright
+import tilewright.language as T
+
+
+@pytest.fixture(autouse=True)
+def _on_the_cpu(monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_TARGET", "cpu")
+    monkeypatch.setenv("TILEWRIGHT_CHECK", "0")
+
+
+def whole(*shape, dtype="float32", seed=0):
+    return np.random.default_rng(seed).integers(-4, 5, shape).astype(getattr(ml_dtypes, dtype, dtype))
+
+
+def tiles_in(kernel):
+    """The names of the tiles in the arena."""
+    body = kernel.get_kernel_source().split("int tw_block_0(")[1].split(") {")[0]
+    return {name for name in re.findall(r"\*restrict (\w+)", body) if name.islower()}
+
+
+def moves_in(kernel):
+    return len(re.findall(r"\{\(const char \*\)", kernel.get_kernel_source()))
+
+
+def tiled_product(tile, dtype="float32", sums="float32", transposed=(False, False), skipped=-1, **options):
+    m, n, k = T.dynamic("m"), T.dynamic("n"), T.dynamic("k")
+    tile_m, tile_n, tile_k = tile
+
+    def oriented(side, rows, columns):
+        return (columns, rows) if transposed[side] else (rows, columns)
+
+    @T.prim_func
+    def main(A: T.Tensor(oriented(0, m, k), dtype), B: T.Tensor(oriented(1, k, n), dtype), C: T.Tensor((m, n), sums)):
+        with T.Kernel(T.ceildiv(n, tile_n), T.ceildiv(m, tile_m), threads=128) as (column, row):
+            left = T.alloc_shared(oriented(0, tile_m, tile_k), dtype)
+            right = T.alloc_shared(oriented(1, tile_k, tile_n), dtype)
+            total = T.alloc_fragment((tile_m, tile_n), sums)
+            T.clear(total)
+            for step in T.serial(T.ceildiv(k, tile_k)):
+                if step == skipped:
+                    continue
+                first = step * tile_k
+                T.copy(A[oriented(0, row * tile_m, first)], left)
+                T.copy(B[oriented(1, first, column * tile_n)], right)
+                T.gemm(left, right, total, transpose_A=transposed[0], transpose_B=transposed[1])
+            T.copy(total, C[row * tile_m, column * tile_n])
+
+    return tilewright.compile(main, out_idx=-1, **options)
+
+
+def check_product(kernel, m, n, k, dtype="float32", transposed=(False, False), counted=slice(None)):
+    a, b = whole(m, k, dtype=dtype), whole(k, n, dtype=dtype, seed=1)
+    stored = [np.ascontiguousarray(side.T if flip else side) for side, flip in zip((a, b), transposed, strict=True)]
+    np.testing.assert_array_equal(kernel(*stored), a.astype(np.float64)[:, counted] @ b.astype(np.float64)[counted])
+
+
+@pytest.mark.parametrize(
+    "tile, dtype, sums, transposed, moves",
+    [
+        ((32, 128, 32), "float32", "float32", (False, False), 2),
+        ((16, 32, 272), "float32", "float32", (False, False), 2),  # Deeper than one panel.
+        ((32, 48, 16), "float16", "float32", (True, False), 2),
+        ((16, 64, 32), "bfloat16", "float32", (False, True), 2),
+        ((16, 64, 8), "float64", "float64", (False, False), 2),
+        ((16, 32, 24), "float32", "float32", (False, False), 1),  # The rows of A are not whole cache lines.
+        ((16, 32, 64), "int8", "int32", (False, True), 2),
+    ],
+    ids=str,
+)
+def test_product_copies_the_next_tiles_except_at_edges(tile, dtype, sums, transposed, moves):
+    kernel = tiled_product(tile, dtype, sums, transposed)
+    assert moves_in(kernel) == moves
+    for scales in [(1, 1, 1), (2, 2, 4), (1.3, 2.4, 3.6), (1, 1, 0)]:
+        check_product(kernel, *(int(size * scale) for size, scale in zip(tile, scales, strict=True)), dtype, transposed)
+
+
+@pytest.mark.parametrize("compiler", ["gcc -D__AVX512F__", "gcc -U__AVX__ -U__AVX512F__", "clang"])
+def test_strips_suit_every_vector_width(compiler, monkeypatch):
+    """The compiler splits vectors that are wider than the machine's."""
+    if not shutil.which(compiler.split()[0]):
+        pytest.skip(f"needs {compiler}")
+    monkeypatch.setenv("CC", compiler)
+    for transposed in [(False, False), (False, True)]:
+        check_product(tiled_product((16, 96, 272), transposed=transposed), 20, 200, 900, transposed=transposed)
+
+
+def test_skipped_trip_leaves_no_stale_tile():
+    counted = np.arange(160) // 32 != 2
+    check_product(tiled_product((16, 32, 32), skipped=2), 16, 32, 160, counted=counted)
+
+
+def test_next_tile_is_not_read_before_this_trip_writes_it():
+    @T.prim_func
+    def main(X: T.Tensor((4, 16, 16)), W: T.Tensor((16, 16))):
+        with T.Kernel(1, threads=32):
+            left, right = T.alloc_shared((16, 16), T.float32), T.alloc_shared((16, 16), T.float32)
+            total = T.alloc_fragment((16, 16), T.float32)
+            for step in T.serial(3):
+                T.copy(X[step, :, :], left)
+                T.copy(W, right)
+                T.gemm(left, right, total, clear_accum=True)
+                T.copy(total, X[step + 1, :, :])
+
+    x, w = whole(4, 16, 16), whole(16, 16, seed=1)
+    expected = x[0] @ w @ w @ w
+    tilewright.compile(main)(x, w)
+    np.testing.assert_array_equal(x[3], expected)
+
+
+def test_accumulator_whose_index_runs_off_its_row_is_not_padded():
+    def reads_at(offset):
+        @T.prim_func
+        def main(A: T.Tensor((16, 16)), B: T.Tensor((16, 128)), C: T.Tensor((8, 64))):
+            with T.Kernel(1, threads=32):
+                total = T.alloc_fragment((16, 128), T.float32)
+                left, right = T.alloc_shared((16, 16), T.float32), T.alloc_shared((16, 128), T.float32)
+                T.copy(A, left)
+                T.copy(B, right)
+                T.gemm(left, right, total, clear_accum=True)
+                for i, j in T.Parallel(8, 64):
+                    C[i, j] = total[i, j + offset]
+
+        return tilewright.compile(main, out_idx=-1)
+
+    a, b = whole(16, 16), whole(16, 128, seed=1)
+    for offset, stride in [(64, 144), (100, 128)]:
+        kernel = reads_at(offset)
+        assert f"&total[0], {stride}," in kernel.get_kernel_source()
+        np.testing.assert_array_equal(kernel(a, b), (a @ b).ravel()[offset:][:1024].reshape(8, 128)[:, :64])
+
+
+def centred(width, dtype="float32"):
+    @T.prim_func
+    def main(X: T.Tensor((3, width), dtype), Y: T.Tensor((3, width), dtype)):
+        with T.Kernel(3, threads=32) as row:
+            line, squares = T.alloc_fragment((256,), T.float32), T.alloc_fragment((256,), T.float32)
+            energy = T.alloc_fragment((1,), T.float32)
+            T.copy(X[row, 0:256], line)
+            for j in T.Parallel(256):
+                squares[j] = line[j] * line[j]
+            T.reduce_sum(squares, energy, dim=0)
+            for j in T.Parallel(256):
+                Y[row, width - 1 - j] = line[j] - energy[0]
+
+    return tilewright.compile(main)
+
+
+@pytest.mark.parametrize("width", [256, 200])
+def test_tiles_that_only_pass_values_on_are_removed_unless_the_source_is_overwritten(width):
+    kernel = centred(width)
+    assert tiles_in(kernel) == set()
+    x, y = whole(3, width), whole(3, width)
+    expected = (x - np.square(x).sum(1, keepdims=True))[:, ::-1]
+    kernel(x, y)
+    np.testing.assert_array_equal(y, expected)
+    kernel(x, x)
+    np.testing.assert_array_equal(x, expected)
+
+
+def test_exported_library_works_in_place(tmp_path):
+    centred(256).export_library(tmp_path / "libcentre.so")
+    x = whole(3, 256)
+    expected = (x - np.square(x).sum(1, keepdims=True))[:, ::-1]
+    assert ctypes.CDLL(str(tmp_path / "libcentre.so")).centre_launch(*[ctypes.c_void_p(x.ctypes.data)] * 2, 1) == 0
+    np.testing.assert_array_equal(x, expected)
+
+
+def test_tensors_that_overlap_in_part():
+    @T.prim_func
+    def main(X: T.Tensor((256,)), Y: T.Tensor((256,))):
+        with T.Kernel(1, threads=32):
+            tile = T.alloc_shared((256,), T.float32)
+            T.copy(X, tile)
+            T.copy(tile, Y)
+
+    kernel = tilewright.compile(main)
+    for source, destination in [(0, 1), (0, 255), (255, 0), (0, 256)]:
+        memory = np.arange(512, dtype=np.float32)
+        kernel(memory[source:][:256], memory[destination:][:256])
+        np.testing.assert_array_equal(memory[destination:][:256], np.arange(256) + source)
+
+
+def test_copy_of_a_tile_that_then_changes_is_kept():
+    @T.prim_func
+    def main(X: T.Tensor((128,)), Y: T.Tensor((128,))):
+        with T.Kernel(1, threads=32):
+            now, before = T.alloc_fragment((128,), T.float32), T.alloc_fragment((128,), T.float32)
+            T.copy(X, now)
+            T.clear(Y)
+            for _ in T.serial(3):
+                T.copy(now, before)
+                for j in T.Parallel(128):
+                    now[j] = now[j] * 2
+                for j in T.Parallel(128):
+                    Y[j] += now[j] - before[j]
+
+    x = whole(128)
+    np.testing.assert_array_equal(tilewright.compile(main, out_idx=-1)(x), 7 * x)
+
+
+def test_forwarded_value_is_still_rounded_to_its_tile():
+    @T.prim_func
+    def main(X: T.Tensor((256,)), Y: T.Tensor((256,))):
+        with T.Kernel(1, threads=32):
+            narrow = T.alloc_fragment((256,), T.bfloat16)
+            T.copy(X, narrow)
+            T.copy(narrow, Y)
+
+    kernel = tilewright.compile(main, out_idx=-1)
+    x = np.linspace(1, 2, 256, dtype=np.float32)
+    assert tiles_in(kernel) == set()
+    np.testing.assert_array_equal(kernel(x), x.astype(ml_dtypes.bfloat16).astype(np.float32))
+
+
+def test_costly_value_that_is_read_twice_is_computed_once():
+    @T.prim_func
+    def main(X: T.Tensor((128,)), Y: T.Tensor((2, 128))):
+        with T.Kernel(1, threads=32):
+            powers = T.alloc_fragment((128,), T.float32)
+            for j in T.Parallel(128):
+                powers[j] = T.exp2(X[j])
+            for i, j in T.Parallel(2, 128):
+                Y[i, j] = powers[j] + i
+
+    kernel = tilewright.compile(main, out_idx=-1)
+    x = whole(128)
+    assert tiles_in(kernel) == {"powers"}
+    np.testing.assert_array_equal(kernel(x), 2**x + np.arange(2)[:, None])
