@@ -67,9 +67,9 @@ add_library(tilewright_core STATIC ${core_sources})
 target_link_libraries(tilewright_core PUBLIC $<BUILD_INTERFACE:tilewright_settings> Threads::Threads ${CMAKE_DL_LIBS})
 # Tests spend their time in the simulator's inner loops, so those are optimised in every kind of build.
 # Its arithmetic must round as it is written.
-file(GLOB simulator_loops CONFIGURE_DEPENDS src/sim/machine/*.cpp src/sim/cuda/*.cpp src/sim/check/shadow.cpp
-     src/sim/check/clock.cpp src/sim/models/accesses.cpp src/sim/models/control.cpp src/sim/models/matrix.cpp
-     src/sim/ascend/*.cpp)
+file(GLOB simulator_loops CONFIGURE_DEPENDS src/sim/machine/*.cpp src/sim/cuda/*.cpp src/sim/run/scheduler.cpp
+     src/sim/models/accesses.cpp src/sim/models/control.cpp src/sim/models/locals.cpp src/sim/models/matrix.cpp
+     src/sim/models/memory.cpp src/sim/ascend/*.cpp)
 list(FILTER simulator_loops EXCLUDE REGEX "ascend/(decode|findings|lockstep|npu|output)")
 set_source_files_properties(${simulator_loops} PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=off")
 

@@ -16,6 +16,7 @@
 #pragma once
 
 #include "ir/expr.h"
+#include "ir/team.h"
 
 namespace tilewright::layout {
 
@@ -32,15 +33,7 @@ struct Digit {
 };
 using Digits = std::vector<Digit>;
 
-// A run of the block's threads.
-struct Team {
-  int64_t first = 0;
-  int64_t count = 0;
-
-  bool contains(const Team& other) const { return first <= other.first && other.first + other.count <= first + count; }
-  bool is_made_of(int64_t unit) const { return first % unit == 0 && count % unit == 0; }
-  bool operator==(const Team&) const = default;
-};
+using ir::Team;
 
 struct FragmentLayout {
   std::vector<int64_t> shape;

@@ -22,6 +22,7 @@
 #include "ir/ops.h"
 #include "ir/queries.h"
 #include "ir/traverse.h"
+#include "passes/insert_proxy_fences.h"
 #include "passes/passes.h"
 #include "passes/predicate_branches.h"
 #include "passes/shared_conflicts.h"
@@ -109,7 +110,7 @@ class TeamPlanner {
     }
   }
 
-  void plan(ThreadRange team) {
+  void plan(ir::Team team) {
     team_ = team;
     summaries_.clear();
     const bool is_block = team == threads_of(kernel_);
@@ -118,8 +119,8 @@ class TeamPlanner {
 
  private:
   struct Place {
-    ThreadRange threads;  // The innermost team there.
-    bool is_inside;       // Of the team whose turn it is.
+    ir::Team threads;  // The innermost team there.
+    bool is_inside;    // Of the team whose turn it is.
     bool admits_barriers;
     const Op* obstacle = nullptr;  // The branch without which it would.
   };
@@ -292,7 +293,7 @@ class TeamPlanner {
 
   Summary summary_of_blocks(const Op& op, Place place) {
     if (op.is(ops::team)) {
-      const ThreadRange threads = threads_of(op);
+      const ir::Team threads = threads_of(op);
       if (!threads.overlaps(team_)) return {};
       const bool is_entry = !place.is_inside && threads == team_;
       Summary summary =
@@ -342,7 +343,7 @@ class TeamPlanner {
   Decisions& decisions_;
   std::unordered_map<const Op*, std::vector<size_t>> made_by_;
   std::set<uint64_t> filling_barriers_;  // The buffers of the phase barriers that bulk loads report to.
-  ThreadRange team_;
+  ir::Team team_;
   std::unordered_map<const Op*, Summary> summaries_;
 };
 
@@ -374,16 +375,16 @@ void carry_out(Block& block, const Decisions& decisions) {
 }
 
 Decisions decide(const ir::Kernel& kernel, const ir::Program& program) {
-  std::vector<ThreadRange> teams{threads_of(kernel)};
+  std::vector<ir::Team> teams{threads_of(kernel)};
   ir::for_each_op(kernel.body, [&](const Op& op) {
     if (op.is(ops::team) && std::ranges::count(teams, threads_of(op)) == 0) teams.push_back(threads_of(op));
   });
-  std::ranges::stable_sort(teams, std::greater(), &ThreadRange::count);
+  std::ranges::stable_sort(teams, std::greater(), &ir::Team::count);
   Decisions decisions;
   SharedAccesses accesses(kernel);
   SharedConflicts conflicts(kernel, program, accesses);
   TeamPlanner planner(kernel, program, accesses, conflicts, decisions);
-  for (const ThreadRange team : teams) planner.plan(team);
+  for (const ir::Team team : teams) planner.plan(team);
   return decisions;
 }
 

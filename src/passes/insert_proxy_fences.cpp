@@ -17,6 +17,7 @@
 #include "ir/ops.h"
 #include "ir/queries.h"
 #include "ir/traverse.h"
+#include "passes/insert_proxy_fences.h"
 #include "passes/shared_conflicts.h"
 
 namespace tilewright::passes {

@@ -109,7 +109,7 @@ class LifeFinder {
 
   // No value is carried round a loop that contains `uses`.
   Life stretched(const SharedAccess& access, Life uses) {
-    ThreadRange team = threads_of(kernel_);
+    ir::Team team = threads_of(kernel_);
     for (const Op* outer : access.ancestors) {
       const Life whole = positions_.at(outer);
       if (ir::is_serial_loop(*outer) && !whole.contains(uses)) return whole;

@@ -21,7 +21,7 @@ class Predicator {
   Predicator(ir::Kernel& kernel, const std::set<const Op*>& branches)
       : kernel_(kernel), original_(kernel), views_(original_), branches_(branches) {}
 
-  void visit(Block& block, ThreadRange team) {
+  void visit(Block& block, ir::Team team) {
     Block result;
     for (Op& op : block) {
       if (branches_.contains(&op)) {

@@ -52,7 +52,7 @@ bool may_need_barriers(const Block& block) {
 // Hardware barriers count whole warps, or lanes of one.
 bool can_synchronise(const ThreadSet& threads) {
   return threads.is_contiguous() && threads.count > 1 &&
-         (threads.hull.is_whole_warps() || threads.hull.is_within_a_warp());
+         (threads.hull.is_made_of(ir::Team::warp_size) || threads.hull.is_within_a_warp());
 }
 
 bool is_connective(const Expr& value) {
@@ -70,7 +70,7 @@ std::string_view name_of(const Op& work) { return work.is(ops::parallel) ? "a pa
 
 // A bulk copy with a `leader_scope` is one copy for each group of that many threads, at the addresses of its first.
 // That thread also `arrives`.
-Block for_each_leader(const Op& copy, ThreadRange team, const Expr& thread) {
+Block for_each_leader(const Op& copy, ir::Team team, const Expr& thread) {
   const auto started_by = [&](int64_t leader) {
     Block block{Op(ops::bulk_copy, copy.regions, {}, {}, copy.span)};
     if (copy.attributes.flag("arrives")) {
@@ -94,7 +94,7 @@ class Resolver {
                                          [](const ir::Buffer& buffer) { return buffer->space == ir::Space::fragment; });
   }
 
-  Block resolve(Block block, ThreadRange team) {
+  Block resolve(Block block, ir::Team team) {
     const Uniformity& view = views_.of(team);
     for (size_t index = block.size(); index-- > 0;) absorb_rest(block, index, view, ops::exit_thread);
     Block resolved;
@@ -165,7 +165,7 @@ class Resolver {
     }
     if (!is_team[0] && !is_team[1]) return resolved.push_back(std::move(op));
     for (size_t arm = 0; arm < 2; ++arm) {
-      const ThreadRange team = threads[arm].hull;
+      const ir::Team team = threads[arm].hull;
       if (is_team[arm]) {
         resolved.push_back(ir::make_team(team.first, team.count, resolve(std::move(op.blocks[arm]), team), op.span));
       } else {
@@ -280,7 +280,7 @@ class ExitChecker {
  public:
   explicit ExitChecker(const ir::Kernel& kernel) : views_(kernel) {}
 
-  void check(const Block& block, ThreadRange team, bool is_divergent) {
+  void check(const Block& block, ir::Team team, bool is_divergent) {
     for (const Op& op : block) {
       if (is_tile_work(op)) check_work(op, team);
       if (op.is(ops::exit_thread) && std::ranges::count(exits_, &op, &Exit::op) == 0)
@@ -294,11 +294,11 @@ class ExitChecker {
  private:
   struct Exit {
     const Op* op;
-    ThreadRange threads;
+    ir::Team threads;
     bool is_partial;  // Only some of those threads may take it.
   };
 
-  void check_blocks(const Op& op, ThreadRange team, bool is_divergent) {
+  void check_blocks(const Op& op, ir::Team team, bool is_divergent) {
     if (op.is(ops::team)) return check(op.body(), threads_of(op), false);
     for (size_t index = 0; index < op.blocks.size(); ++index) {
       const Uniformity& view = views_.of(team);
@@ -309,7 +309,7 @@ class ExitChecker {
     }
   }
 
-  void check_work(const Op& work, ThreadRange team) const {
+  void check_work(const Op& work, ir::Team team) const {
     for (const Exit& exit : exits_) {
       if (!exit.threads.overlaps(team) || (!exit.is_partial && exit.threads.contains(team))) continue;
       throw ir::CompileError(work.span, "{} must be reached by all threads of its team", name_of(work))
@@ -325,8 +325,8 @@ class ExitChecker {
 // Without implicit barriers, TileLang leaves each T.sync_threads() a barrier for the whole block. Programs meet at
 // one from several branches, each with a call of its own.
 void join_barriers_of_teams(ir::Kernel& kernel) {
-  std::vector<std::pair<Op*, ThreadRange>> barriers;
-  const auto collect = [&](Block& block, ThreadRange team, const auto& self) -> void {
+  std::vector<std::pair<Op*, ir::Team>> barriers;
+  const auto collect = [&](Block& block, ir::Team team, const auto& self) -> void {
     for (Op& op : block) {
       if (op.is(ops::sync_threads) && op.operands.empty() && team.count < kernel.threads)
         barriers.emplace_back(&op, team);

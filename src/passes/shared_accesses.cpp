@@ -52,7 +52,7 @@ Expr flat_index(const ir::Buffer& buffer, const std::vector<Expr>& indices) {
 }
 
 // Whether a statement that all of `team` must reach lies in the blocks, outside narrower teams.
-bool holds_work_of(const Op& op, ThreadRange team) {
+bool holds_work_of(const Op& op, ir::Team team) {
   return std::ranges::any_of(op.blocks, [&](const ir::Block& block) {
     return std::ranges::any_of(block, [&](const Op& inner) {
       if (inner.is(ops::team) && threads_of(inner) != team) return false;
@@ -147,7 +147,7 @@ SharedAccesses::SharedAccesses(const ir::Kernel& kernel) : views_(kernel) {
   collect(kernel.body, context, threads_of(kernel));
 }
 
-std::vector<Narrowing> SharedAccesses::narrowings_of(const Op& op, ThreadRange team) {
+std::vector<Narrowing> SharedAccesses::narrowings_of(const Op& op, ir::Team team) {
   std::vector<Narrowing> narrowings;
   if (op.is(ops::team) && threads_of(op) != team) {
     narrowings.push_back(
@@ -162,7 +162,7 @@ std::vector<Narrowing> SharedAccesses::narrowings_of(const Op& op, ThreadRange t
   return narrowings;
 }
 
-bool SharedAccesses::admits_barriers(const Op& op, ThreadRange team) {
+bool SharedAccesses::admits_barriers(const Op& op, ir::Team team) {
   if (op.is(ops::group) || op.is(ops::parallel) || (op.is(ops::loop) && op.attributes.text("kind") == "vectorized"))
     return false;
   if (op.attributes.flag("uniform")) return true;
@@ -171,7 +171,7 @@ bool SharedAccesses::admits_barriers(const Op& op, ThreadRange team) {
   return !op.is(ops::team) && narrowings_of(op, team).empty() && holds_work_of(op, team);
 }
 
-void SharedAccesses::collect(const ir::Block& block, SharedAccess& context, ThreadRange team) {
+void SharedAccesses::collect(const ir::Block& block, SharedAccess& context, ir::Team team) {
   for (const Op& op : block) {
     collect_own(op, context);
     const auto may_touch = [](const Op& inner) { return touches_shared_memory(inner) || inner.is(ops::call_foreign); };

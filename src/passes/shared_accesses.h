@@ -11,7 +11,7 @@ namespace tilewright::passes {
 struct Narrowing {
   const ir::Op* op = nullptr;
   size_t block = 0;
-  ThreadRange threads;
+  ir::Team threads;
   bool is_team = false;
   bool synchronises_itself = false;  // Its threads use phase barriers or named barriers.
 };
@@ -37,7 +37,7 @@ struct SharedAccess {
   int64_t bits = 0;
   std::vector<const ir::Op*> ancestors;  // Outermost first.
   std::vector<Narrowing> narrowings;     // Likewise.
-  ThreadRange threads;                   // No others make it.
+  ir::Team threads;                      // No others make it.
 
   const ir::Buffer& storage() const { return ir::storage_of(buffer); }
   bool writes() const { return access >= ir::Access::write; }
@@ -49,22 +49,22 @@ class SharedAccesses {
   explicit SharedAccesses(const ir::Kernel& kernel);
 
   const std::vector<SharedAccess>& all() const { return accesses_; }  // In the order of the text.
-  const Uniformity& view_of(ThreadRange team) { return views_.of(team); }
+  const Uniformity& view_of(ir::Team team) { return views_.of(team); }
 
   // If the statement is a team or a branch on the thread index, one entry for each arm that does anything.
-  std::vector<Narrowing> narrowings_of(const ir::Op& op, ThreadRange team);
+  std::vector<Narrowing> narrowings_of(const ir::Op& op, ir::Team team);
 
   // Whether all of `team` would meet at a barrier placed in the blocks of a statement that it reaches.
-  bool admits_barriers(const ir::Op& op, ThreadRange team);
+  bool admits_barriers(const ir::Op& op, ir::Team team);
 
  private:
-  void collect(const ir::Block& block, SharedAccess& context, ThreadRange team);
+  void collect(const ir::Block& block, SharedAccess& context, ir::Team team);
   void collect_own(const ir::Op& op, const SharedAccess& context);
 
   TeamViews views_;
   std::vector<SharedAccess> accesses_;
   std::vector<ir::Buffer> escaped_;
-  std::vector<ThreadRange> self_synchronised_teams_;
+  std::vector<ir::Team> self_synchronised_teams_;
 };
 
 // Whether the two are made by disjoint sets of threads that both pass `test`.
@@ -77,9 +77,5 @@ bool uses_own_barrier(const ir::Op& op);  // A phase barrier or a named one.
 // Gives each wait that lists no shared region those whose access it may complete. Returns the buffers
 // whose last asynchronous access no wait follows.
 std::vector<ir::Buffer> list_awaited_regions(ir::Kernel& kernel);
-
-// Puts a `fence_async` between each plain access and the next barrier, if a conflicting one by the
-// asynchronous proxy may follow. The barriers are in place by now.
-void insert_proxy_fences(ir::Kernel& kernel);
 
 }  // namespace tilewright::passes

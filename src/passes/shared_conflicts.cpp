@@ -103,7 +103,7 @@ ByteRange bytes_at(const SharedAccess& access, int64_t lowest, int64_t highest) 
 
 Reach reach_of(int64_t lowest, int64_t highest) {
   if (lowest == highest) return Reach::none;
-  return ThreadRange{lowest, highest + 1 - lowest}.is_within_a_warp() ? Reach::warp : Reach::team;
+  return ir::Team{lowest, highest + 1 - lowest}.is_within_a_warp() ? Reach::warp : Reach::team;
 }
 
 }  // namespace
@@ -166,8 +166,8 @@ const std::vector<SharedConflicts::Owners>& SharedConflicts::owners_of(size_t in
 Reach SharedConflicts::between(size_t first, size_t second) {
   const ByteRange left = footprints_[first].bytes;
   const ByteRange right = footprints_[second].bytes;
-  const ThreadRange these = accesses_[first].threads;
-  const ThreadRange those = accesses_[second].threads;
+  const ir::Team these = accesses_[first].threads;
+  const ir::Team those = accesses_[second].threads;
   if (!left.overlaps(right) || these.count == 0 || those.count == 0) return Reach::none;
   const Reach at_most = reach_of(std::min(these.first, those.first), std::max(these.end(), those.end()) - 1);
   if (at_most == Reach::none || !accesses_[first].element.defined() || !accesses_[second].element.defined())

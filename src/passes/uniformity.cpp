@@ -24,21 +24,19 @@ Variance through_data(Variance variance) { return std::min(variance, Variance::u
 Expr definition_in(const Op& op, const Expr& thread_index, FunctionRef<Expr(const Expr&)> expand) {
   if (op.is(ops::let)) return op.operands[0];
   if (!op.is(ops::shuffle) || op.attributes.text("mode") != "index" || !ir::as_integer(op.operands[1]) ||
-      !ir::is_constant(op.operands[2], ThreadRange::warp_size)) {
+      !ir::is_constant(op.operands[2], ir::Team::warp_size)) {
     return {};
   }
   const Expr value = expand(op.operands[0]);
   if (!value.defined()) return {};
-  const Expr warp_size = ThreadRange::warp_size;
+  const Expr warp_size = ir::Team::warp_size;
   const Expr lane = ir::cast(ir::Scalar::int32, op.operands[1]) % warp_size;
   return ir::substitute(value, {{thread_index, thread_index / warp_size * warp_size + lane}});
 }
 
 }  // namespace
 
-ThreadRange threads_of(const Op& team) { return {team.attributes.integer("first"), team.attributes.integer("count")}; }
-
-Uniformity::Uniformity(const ir::Kernel& kernel, ThreadRange team) : team_(team), thread_index_(kernel.thread_index) {
+Uniformity::Uniformity(const ir::Kernel& kernel, ir::Team team) : team_(team), thread_index_(kernel.thread_index) {
   record_definitions(kernel);
   do {
     has_changed_ = false;
@@ -229,7 +227,7 @@ void Uniformity::visit_effects(const Op& op, Variance control, bool is_in_parall
   }
 }
 
-const Uniformity& TeamViews::of(ThreadRange team) {
+const Uniformity& TeamViews::of(ir::Team team) {
   const auto found = std::ranges::find(views_, team, &Uniformity::team);
   return found != views_.end() ? *found : views_.emplace_back(kernel_, team);
 }

@@ -5,26 +5,11 @@
 #include <unordered_map>
 
 #include "ir/program.h"
+#include "ir/team.h"
 
 namespace tilewright::passes {
 
-// Consecutive threads of a block.
-struct ThreadRange {
-  static constexpr int64_t warp_size = 32;
-
-  int64_t first = 0;
-  int64_t count = 0;
-
-  bool operator==(const ThreadRange&) const = default;
-  int64_t end() const { return first + count; }
-  bool contains(ThreadRange other) const { return first <= other.first && other.end() <= end(); }
-  bool overlaps(ThreadRange other) const { return first < other.end() && other.first < end(); }
-  bool is_whole_warps() const { return first % warp_size == 0 && count % warp_size == 0; }
-  bool is_within_a_warp() const { return first / warp_size == (end() - 1) / warp_size; }
-};
-
-inline ThreadRange threads_of(const ir::Kernel& kernel) { return {0, kernel.threads}; }
-ThreadRange threads_of(const ir::Op& team);
+inline ir::Team threads_of(const ir::Kernel& kernel) { return {0, kernel.threads}; }
 
 // Ordered, so that the variance of a whole is the largest of its parts'.
 enum class Variance : uint8_t {
@@ -35,7 +20,7 @@ enum class Variance : uint8_t {
 
 // The threads that take one arm of a branch.
 struct ThreadSet {
-  ThreadRange hull;  // Empty if there are none.
+  ir::Team hull;  // Empty if there are none.
   int64_t count = 0;
 
   bool is_contiguous() const { return count == hull.count; }
@@ -49,10 +34,10 @@ struct ThreadSet {
 // valid when statements are moved or copied.
 class Uniformity {
  public:
-  Uniformity(const ir::Kernel& kernel, ThreadRange team);
+  Uniformity(const ir::Kernel& kernel, ir::Team team);
   explicit Uniformity(const ir::Kernel& kernel) : Uniformity(kernel, threads_of(kernel)) {}
 
-  ThreadRange team() const { return team_; }
+  ir::Team team() const { return team_; }
 
   Variance of(const ir::Expr& value) const;
   Variance of(const ir::Buffer& buffer) const;  // Of an element at a uniform index.
@@ -87,7 +72,7 @@ class Uniformity {
   void visit_effects(const ir::Op& op, Variance control, bool is_in_parallel);
   void raise(Variance& known, Variance found);
 
-  ThreadRange team_;
+  ir::Team team_;
   ir::Expr thread_index_;
   std::unordered_map<uint64_t, Variable> variables_;
   std::unordered_map<uint64_t, Storage> storage_;
@@ -98,7 +83,7 @@ class Uniformity {
 class TeamViews {
  public:
   explicit TeamViews(const ir::Kernel& kernel) : kernel_(kernel) {}
-  const Uniformity& of(ThreadRange team);
+  const Uniformity& of(ir::Team team);
 
  private:
   const ir::Kernel& kernel_;

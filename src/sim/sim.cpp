@@ -10,7 +10,7 @@
 #include "runtime/host_expression.h"
 #include "sim/check/findings.h"
 #include "sim/decode/decode.h"
-#include "sim/machine/scheduler.h"
+#include "sim/run/scheduler.h"
 #include "support/integer.h"
 
 namespace tilewright::sim {

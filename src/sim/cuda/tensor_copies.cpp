@@ -3,8 +3,8 @@
 
 #include "sim/check/findings.h"
 #include "sim/cuda/models.h"
-#include "sim/machine/memory.h"
 #include "sim/models/barriers.h"
+#include "sim/models/memory.h"
 #include "targets/cuda/ops.h"
 
 namespace tilewright::sim {

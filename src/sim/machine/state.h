@@ -4,8 +4,8 @@
 #include <map>
 #include <span>
 
-#include "sim/check/shadow.h"
 #include "sim/machine/mappings.h"
+#include "sim/machine/shadow.h"
 #include "sim/sim.h"
 #include "support/function_ref.h"
 

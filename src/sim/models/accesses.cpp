@@ -3,7 +3,7 @@
 
 #include "ir/ops.h"
 #include "sim/check/findings.h"
-#include "sim/machine/memory.h"
+#include "sim/models/memory.h"
 #include "sim/models/models.h"
 
 namespace tilewright::sim {

@@ -4,7 +4,7 @@
 // and at least as precise as a tensor core.
 #pragma once
 
-#include "sim/machine/memory.h"
+#include "sim/models/memory.h"
 
 namespace tilewright::sim {
 

@@ -3,8 +3,8 @@
 #include "sim/check/findings.h"
 #include "sim/check/names.h"
 #include "sim/check/phases.h"
-#include "sim/machine/memory.h"
 #include "sim/models/barriers.h"
+#include "sim/models/memory.h"
 #include "sim/models/models.h"
 #include "targets/cuda/ops.h"
 

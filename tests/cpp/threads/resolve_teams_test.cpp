@@ -28,7 +28,7 @@ std::string refusal(std::string_view body) {
 }
 
 // Of the value that the last statement binds.
-Variance variance(std::string_view body, passes::ThreadRange team = {0, 128}) {
+Variance variance(std::string_view body, ir::Team team = {0, 128}) {
   const ir::Kernel parsed = parse(in_kernel(body)).kernels[0];
   return passes::Uniformity(parsed, team).of(parsed.body.back().results[0]);
 }
@@ -42,7 +42,7 @@ TEST(Uniformity, FollowsValues) {
 }
 
 TEST(Uniformity, FollowsLocalsRoundLoops) {
-  const auto after_loop = [](std::string_view statement, passes::ThreadRange team = {0, 128}) {
+  const auto after_loop = [](std::string_view statement, ir::Team team = {0, 128}) {
     return variance(format("\n  for i in 0..n:\n    w[0] = v[0]\n    {}\n  let x = w[0]", statement), team);
   };
   EXPECT_EQ(after_loop("v[0] = i"), Variance::uniform);

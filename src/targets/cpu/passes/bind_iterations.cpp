@@ -12,6 +12,7 @@
 
 #include "ir/make.h"
 #include "ir/ops.h"
+#include "ir/team.h"
 #include "ir/traverse.h"
 #include "targets/cpu/passes/lowering.h"
 #include "targets/cpu/passes/tiles.h"
@@ -20,6 +21,7 @@
 namespace tilewright::cpu {
 namespace {
 
+using ir::Team;
 using Layouts = std::map<ir::Buffer, ir::Op, ir::BufferOrder>;  // By storage.
 
 // The threads that run an iteration, as a function of the loop's indices and of `replica`.
@@ -27,11 +29,6 @@ struct Owners {
   ir::Expr thread;
   ir::Expr replica;
   int64_t replicas = 1;
-};
-
-struct Team {
-  int64_t first = 0;
-  int64_t count = 0;
 };
 
 Layouts take_layouts(ir::Kernel& kernel) {
@@ -92,8 +89,7 @@ class IterationBinder {
         ir::append(bound, bind_loop(std::move(op), team));
         continue;
       }
-      const Team inner =
-          op.is(ir::ops::team) ? Team{op.attributes.integer("first"), op.attributes.integer("count")} : team;
+      const Team inner = op.is(ir::ops::team) ? ir::threads_of(op) : team;
       for (ir::Block& body : op.blocks) bind(body, inner);
       bound.push_back(std::move(op));
     }

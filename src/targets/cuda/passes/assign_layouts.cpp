@@ -114,7 +114,7 @@ class Assignment {
     walk(kernel_.body, Place(kernel_, program_), [&](ir::Op& op, const Place& place) {
       for_each_own_access(op, [&](const ir::Region& region, ir::Access) {
         if (region.buffer->space != ir::Space::fragment) return;
-        layout::Team& home = homes_.try_emplace(region.buffer, place.team).first->second;
+        ir::Team& home = homes_.try_emplace(region.buffer, place.team).first->second;
         if (home.contains(place.team)) home = place.team;
       });
       if (!op.is(ir::ops::parallel)) return;

@@ -132,7 +132,7 @@ class Reduction {
 // Scans the lines of a scratch copy in place: a thread to a line, or a warp if lines are few.
 class Scan {
  public:
-  Scan(const ir::Op& op, const ir::Expr& thread, const layout::Team& team)
+  Scan(const ir::Op& op, const ir::Expr& thread, const ir::Team& team)
       : op_(op),
         thread_(thread - team.first),
         team_(team),
@@ -222,7 +222,7 @@ class Scan {
 
   const ir::Op& op_;
   ir::Expr thread_;
-  layout::Team team_;
+  ir::Team team_;
   ir::Type type_;
   ir::Combiner combiner_;
   std::optional<size_t> axis_;

@@ -59,7 +59,7 @@ ir::Region Lowering::register_at(const ir::Buffer& fragment, const Indices& elem
   return ir::point(registers_of(fragment), {layout::register_of(layout_of(fragment), element)});
 }
 
-ir::Expr Lowering::is_in(const layout::Team& threads, const Place& place) const {
+ir::Expr Lowering::is_in(const ir::Team& threads, const Place& place) const {
   if (threads.count == 1 && place.team.count > 1) return ir::equal(thread, threads.first);
   ir::Expr condition = ir::boolean(true);
   if (threads.first > place.team.first) condition = threads.first <= thread;

@@ -17,7 +17,7 @@ class Lowering {
   ir::Buffer registers_of(const ir::Buffer& fragment);
   // The register of an element, given with the thread digits at 0.
   ir::Region register_at(const ir::Buffer& fragment, const Indices& element);
-  ir::Expr is_in(const layout::Team& threads, const Place& place) const;
+  ir::Expr is_in(const ir::Team& threads, const Place& place) const;
 
   Plan& plan;
   const ir::Program& program;

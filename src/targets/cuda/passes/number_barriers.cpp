@@ -33,7 +33,7 @@ class Numbering {
     });
   }
 
-  ir::Block lower(const ir::Op& barrier, const layout::Team& team) {
+  ir::Block lower(const ir::Op& barrier, const ir::Team& team) {
     if (team.count == block_threads_) return numbered(0, team, barrier.span);
     if (team.count == 1) return {};
     if (team.first / warp_size == (team.first + team.count - 1) / warp_size) {
@@ -50,11 +50,11 @@ class Numbering {
 
  private:
   // Unlike a barrier that the user numbers, one marked `team` is met by all of its threads at the same statement.
-  static ir::Block numbered(int64_t id, const layout::Team& team, const ir::Span& span) {
+  static ir::Block numbered(int64_t id, const ir::Team& team, const ir::Span& span) {
     return only(ir::Op(ir::ops::sync_threads, {}, {id, team.count}, {{"team", 1}}, span));
   }
 
-  int64_t id_of(const layout::Team& team, const ir::Span& span) {
+  int64_t id_of(const ir::Team& team, const ir::Span& span) {
     const auto [entry, is_new] = ids_.try_emplace({team.first, team.count}, 1);
     while (is_new && !taken_.insert(entry->second).second) ++entry->second;
     if (entry->second >= barrier_count) {

@@ -17,17 +17,17 @@ constexpr int64_t always_replicated_elements = 8;
 constexpr int64_t most_replicated_elements = 4096;
 
 struct Usage {
-  std::vector<layout::Team> teams;
+  std::vector<ir::Team> teams;
   bool is_read_by_threads = false;
   bool is_written_by_threads = false;
-  std::optional<layout::Team> widest_gemm_team;
+  std::optional<ir::Team> widest_gemm_team;
   bool is_reducer = false;
   bool needs_addresses = false;  // It is viewed at another width, or a pointer is taken.
 
-  layout::Team narrowest_team() const { return std::ranges::min(teams, {}, &layout::Team::count); }
+  ir::Team narrowest_team() const { return std::ranges::min(teams, {}, &ir::Team::count); }
   bool has_common_threads() const {
-    const layout::Team home = widest_gemm_team.value_or(narrowest_team());
-    return std::ranges::all_of(teams, [&](const layout::Team& team) { return team.contains(home); });
+    const ir::Team home = widest_gemm_team.value_or(narrowest_team());
+    return std::ranges::all_of(teams, [&](const ir::Team& team) { return team.contains(home); });
   }
   bool has_one_team() const { return std::ranges::count(teams, teams.front()) == std::ssize(teams); }
 };
@@ -44,8 +44,7 @@ Usages find_usages(ir::Kernel& kernel, const ir::Program& program) {
       usage.needs_addresses = usage.needs_addresses || type.bits() != ir::storage_of(buffer)->element.bits();
       if (is_element && !is_in_loop)
         (access == ir::Access::read ? usage.is_read_by_threads : usage.is_written_by_threads) = true;
-      if (!is_element && op.is(ir::ops::gemm) &&
-          usage.widest_gemm_team.value_or(layout::Team{}).count < place.team.count) {
+      if (!is_element && op.is(ir::ops::gemm) && usage.widest_gemm_team.value_or(ir::Team{}).count < place.team.count) {
         usage.widest_gemm_team = place.team;
       }
       usage.is_reducer = usage.is_reducer || (!is_element && op.is(planned::all_reduce));
@@ -86,10 +85,10 @@ void place_fragments(ir::Kernel& kernel, const ir::Program& program, Plan& plan)
 
     if (!usage.needs_addresses && is_thread_level && (can_replicate || usage.is_reducer)) {
       // Every team sees its own threads' copies, so the whole block's replicas serve them all.
-      const layout::Team widest = std::ranges::max(usage.teams, {}, &layout::Team::count);
+      const ir::Team widest = std::ranges::max(usage.teams, {}, &ir::Team::count);
       if (usage.has_one_team() || usage.is_written_by_threads) {
-        plan.layouts[fragment] = layout::fully_replicated(
-            ir::constant_shape(fragment), usage.has_one_team() ? widest : layout::Team{0, kernel.threads});
+        plan.layouts[fragment] = layout::fully_replicated(ir::constant_shape(fragment),
+                                                          usage.has_one_team() ? widest : ir::Team{0, kernel.threads});
         continue;
       }
     }

@@ -59,7 +59,7 @@ void place_in(ir::Block& block, bool may_overlap) {
 
 // The user's own waits name no operands, but the emitter must know which registers they complete.
 void complete_users_waits(ir::Kernel& kernel, const ir::Program& program) {
-  std::vector<std::pair<layout::Team, ir::Buffer>> accumulators;
+  std::vector<std::pair<ir::Team, ir::Buffer>> accumulators;
   walk(kernel.body, Place(kernel, program), [&](ir::Op& op, const Place& place) {
     if (op.is(planned::group_gemm) && op.attributes.flag("async"))
       accumulators.emplace_back(place.team, op.regions[2].buffer);

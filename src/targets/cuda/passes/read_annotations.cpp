@@ -38,8 +38,8 @@ bool observes_threads(const ir::Op& loop, const ir::Kernel& kernel) {
 }
 
 // The narrowest team that uses the buffer: the annotation's threads count from its first.
-layout::Team team_using(const ir::Buffer& storage, ir::Kernel& kernel, const ir::Program& program) {
-  layout::Team team{0, kernel.threads};
+ir::Team team_using(const ir::Buffer& storage, ir::Kernel& kernel, const ir::Program& program) {
+  ir::Team team{0, kernel.threads};
   walk(kernel.body, Place(kernel, program), [&](ir::Op& op, const Place& place) {
     if (!op.is(ir::ops::annotate_layout) && place.team.count < team.count && touches(op, storage)) team = place.team;
   });
@@ -49,7 +49,7 @@ layout::Team team_using(const ir::Buffer& storage, ir::Kernel& kernel, const ir:
 void read_fragment_layout(const ir::Op& annotation, ir::Kernel& kernel, const ir::Program& program, Plan& plan) {
   const ir::Buffer& fragment = annotation.regions[0].buffer;
   const ir::Buffer& storage = ir::storage_of(fragment);
-  const layout::Team team = team_using(storage, kernel, program);
+  const ir::Team team = team_using(storage, kernel, program);
   auto fitted = layout::fit_annotation(annotation, 0);
   if (fitted && !team.contains(fitted->team())) fitted->first_thread += team.first;
   if (fitted && fragment != storage) {

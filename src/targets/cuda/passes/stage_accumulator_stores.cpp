@@ -126,7 +126,7 @@ void stage_accumulator_stores(ir::Kernel& kernel, const ir::Program& program, Pl
 
     const layout::FragmentLayout& held = plan.layouts.at(origin->second);
     const WarpSplit& split = plan.warp_splits.at(origin->second);
-    if (may_store_by_warps && held.team() == layout::Team{0, kernel.threads} && place.team == held.team() &&
+    if (may_store_by_warps && held.team() == ir::Team{0, kernel.threads} && place.team == held.team() &&
         has_whole_bands(op, held, split) && is_only_access(op, kernel, program)) {
       const WarpStore store(op, split, kernel.thread_index / warp_size, plan);
       if (can_use_tma(store.store_band(0, 0), place, kernel, program, plan) &&

@@ -15,7 +15,7 @@ Place Place::inside(ir::Op& op, size_t block) const {
   Place inner = *this;
   inner.facts = facts.inside(op, block);
   inner.enclosing.push_back(&op);
-  if (op.is(ir::ops::team)) inner.team = {op.attributes.integer("first"), op.attributes.integer("count")};
+  if (op.is(ir::ops::team)) inner.team = ir::threads_of(op);
   return inner;
 }
 

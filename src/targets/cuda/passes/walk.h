@@ -11,7 +11,7 @@ namespace tilewright::cuda {
 
 struct Place {
   arith::Facts facts;
-  layout::Team team;
+  ir::Team team;
   std::vector<ir::Op*> enclosing;  // Outermost first.
 
   Place(const ir::Kernel& kernel, const ir::Program& program);

@@ -1,4 +1,4 @@
-#include "sim/check/hangs.h"
+#include "sim/run/hangs.h"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "sim/check/clock.h"
+#include "sim/machine/clock.h"
 
 #include <algorithm>
 

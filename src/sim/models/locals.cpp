@@ -1,6 +1,6 @@
 // Each thread's locals, which stand for its registers. An element never straddles a word unless it fills two.
 #include "sim/check/findings.h"
-#include "sim/machine/memory.h"
+#include "sim/models/memory.h"
 
 namespace tilewright::sim {
 namespace {

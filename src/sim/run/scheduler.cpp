@@ -3,15 +3,15 @@
 // that brings lanes back together after a branch, and when they must wait the later ones still get a turn.
 //
 // One cluster runs at a time. More are started only when those running wait for something outside them.
-#include "sim/machine/scheduler.h"
+#include "sim/run/scheduler.h"
 
 #include <algorithm>
 #include <numeric>
 #include <random>
 
 #include "sim/check/findings.h"
-#include "sim/check/hangs.h"
 #include "sim/models/tiles.h"
+#include "sim/run/hangs.h"
 #include "support/integer.h"
 
 namespace tilewright::sim {

@@ -1,4 +1,4 @@
-#include "sim/check/shadow.h"
+#include "sim/machine/shadow.h"
 
 #include <algorithm>
 #include <utility>

@@ -1,4 +1,4 @@
-#include "sim/machine/memory.h"
+#include "sim/models/memory.h"
 
 #include "sim/check/findings.h"
 #include "support/integer.h"

@@ -13,7 +13,7 @@
 
 #include <unordered_map>
 
-#include "sim/check/clock.h"
+#include "sim/machine/clock.h"
 
 namespace tilewright::sim {
 
