@@ -282,3 +282,14 @@ def test_histograms_woven_stores_and_packed_predicates():
     np.testing.assert_array_equal(result[2:4], [bits[128:256], 1 - bits[:512:4]])
     np.testing.assert_array_equal(result[4], [*[1] * 8, *x[:16].view(np.uint16), *[1] * 112])
     assert "::chistv2(" in compiled.get_kernel_source()
+
+
+def test_padding_stops_at_the_end_of_a_short_buffer():
+    @T.prim_func
+    def kernel(x: T.Tensor((1,), "float32"), out: T.Tensor((3,), "float32")):
+        with T.Kernel(1):
+            row = T.alloc_shared((3,), "float32")
+            T.copy(x[0:1], row[0:1], pad_value=7)
+            T.copy(row, out)
+
+    np.testing.assert_array_equal(tilewright.compile(kernel, out_idx=-1)(np.ones(1, np.float32)), [1, 7, 7])

@@ -11,7 +11,7 @@ X = np.random.default_rng(0).integers(-9, 10, (4, 32, 32)).astype(np.float16)
 SQUARES = X.astype(np.float32) @ X.swapaxes(1, 2)
 
 
-def run(body, *disabled, **options):
+def run(body, **options):
     """`body(x, out, vid, tile, sums, rows)` has a matrix in each of L1, L0C and UB."""
 
     @T.prim_func
@@ -21,7 +21,7 @@ def run(body, *disabled, **options):
             body(x, out, vid, tile, sums, T.alloc_shared((32, 32), "float32"))
 
     out = np.zeros((2, *X.shape), np.float32)
-    tilewright.compile(kernel, pass_configs={"tilewright.disable": list(disabled)}, **options)(X, out)
+    tilewright.compile(kernel, **options)(X, out)
     return out
 
 
@@ -254,3 +254,21 @@ def test_compile_flags_release_the_reserve_of_ub():
     assert (run(body, compile_flags=flags)[:, 0] == 7).all()
     with pytest.raises(CompileError, match="262,144 of 260,096 usable bytes"):
         run(body, compile_flags=flags[:1])
+
+
+def test_unit_flags_order_a_product_and_its_drain():
+    def build(unit_flag):
+        @T.macro
+        def body(x, out, vid, tile, sums, rows):
+            T.copy(x[0, :, :], tile)
+            T.ascend_set_flag("MTE2_MTE1", 0)
+            T.ascend_wait_flag("MTE2_MTE1", 0)
+            T.gemm(tile, tile, sums, transpose_B=True, clear_accum=True, unit_flag_ctrl=unit_flag)
+            T.copy(sums, out[0, 0, :, :], unit_flag_ctrl=unit_flag)
+
+        return body
+
+    by_hand = {tilewright.PassConfigKey.TL_ENABLE_AUTO_SCHEDULE: False}
+    np.testing.assert_array_equal(run(build(3), pass_configs=by_hand)[0, 0], SQUARES[0])
+    with pytest.raises(CheckError, match="FIX reads `sums` while pipe M"):
+        run(build(0), pass_configs=by_hand)

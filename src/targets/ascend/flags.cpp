@@ -165,6 +165,10 @@ class FlagPlanner {
       if (one.memory == Memory::global) return false;
       if (!kernel_.placements.at(buffer).is_fixed || !kernel_.placements.at(other.use.storage()).is_fixed) return true;
     }
+    // Where the author leaves a product and its drain to the hardware's unit flags, ordinary ones stand in.
+    if (one.memory == Memory::l0c && one.use.op->attributes.flag("unit_flag") &&
+        other.use.op->attributes.flag("unit_flag"))
+      return true;
     const auto [lower, higher] = std::minmax({one.use.pipe, other.use.pipe});
     return orders_all_ || buffer->origin != ir::Origin::user ||
            (orders_scalars_ && (lower == Pipe::s || higher == Pipe::v));

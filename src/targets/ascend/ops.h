@@ -40,7 +40,7 @@ inline constexpr OpInfo copy{.name = "ascend.copy", .operands = any, .regions = 
 // set_atomic {combiner?}. Later copies into global memory have this combiner. The builder removes it.
 inline constexpr OpInfo set_atomic{.name = "ascend.set_atomic"};
 
-// ---- Tiles ----
+// ---- Tiles. With {unit_flag}, a product and a move from L0C are ordered even without `auto_flags`. ----
 
 // move [source, destination] (rows, columns, source pitch, destination pitch, padded rows?, padded columns?,
 // padding?) {relu, transpose, combiner, vector_core, rounding, l0_pitch}. Moves rows from the start of one box to the

@@ -136,6 +136,7 @@ class Stager {
     Op result(turn, {ir::whole(stages_[0]), ir::whole(stages_[1])}, {}, {}, op.span);
     Block& body = result.body();
     Op matmul(ops::matmul, {}, {op.operands[0] && ir::equal(first, 0)}, {}, op.span);
+    if (op.attributes.flag("unit_flag")) matmul.attributes.set("unit_flag", 1);
     for (const size_t side : {0, 1}) {
       Region source = op.regions[side];
       const size_t axis = depth_axis(op, side);

@@ -16,7 +16,7 @@ from tilewright.language._layouts import Fragment
 from tilewright.language._loops import serial
 from tilewright.language._math import ceildiv, reinterpret
 from tilewright.language._math import min as minimum
-from tilewright.language._npu import emit, like_elements
+from tilewright.language._npu import Setting, emit, like_elements
 from tilewright.language._tensors import reshape
 from tilewright.language._values import PrimExpr, Value, node, size
 
@@ -58,6 +58,10 @@ def _last_padding(element: _types.dtype) -> Any:
     return reinterpret(_types.dtype(f"uint{element.bits}")(state().padding[0]), element)
 
 
+def _is_set(unit_flag: Value | None) -> bool:
+    return unit_flag is not None and node(unit_flag).value != 0
+
+
 def _bounds(tile: Tile) -> tuple[Buffer, list[Any], list[Any]]:
     """The buffer, the starts and the extents. An element has no extents."""
     place = place_of(tile)
@@ -76,7 +80,8 @@ def _sized_like(tile: Tile, other: Tile) -> BufferRegion:
 def _in_whole_blocks(tile: Tile) -> BufferRegion:
     buffer, starts, extents = _bounds(tile)
     block = _BLOCK_BITS // buffer.dtype.bits
-    return _box(buffer, starts, [*extents[:-1], ceildiv(extents[-1], block) * block])
+    columns = minimum(ceildiv(extents[-1], block) * block, buffer.shape[-1] - starts[-1])
+    return _box(buffer, starts, [*extents[:-1], columns])
 
 
 def _same_shape(src: Buffer, dst: Buffer, is_transposed: bool) -> tuple[Buffer, Buffer]:
@@ -89,7 +94,7 @@ def _same_shape(src: Buffer, dst: Buffer, is_transposed: bool) -> tuple[Buffer, 
     return (reshape(src, dst.shape), dst) if memory_of(src) == "global" else (src, reshape(dst, src.shape))
 
 
-def _copy_column_blocks(src: Tile, dst: Tile, vector_core: int | None) -> None:
+def _copy_column_blocks(src: Tile, dst: Tile, **settings: Setting) -> None:
     """One side is stored as (block of columns, row, column within the block)."""
     sides = _sized_like(src, dst), _sized_like(dst, src)
     widths = {block_columns(side.buffer) for side in sides} - {None}
@@ -107,7 +112,7 @@ def _copy_column_blocks(src: Tile, dst: Tile, vector_core: int | None) -> None:
                 shape, starts = stored_form(buffer, starts)
                 buffer, extents = reshape(buffer, shape), [*extents[:-2], 1, *extents[-2:]]
             parts.append(_box(buffer, starts, [*extents[:-1], width]))
-        emit("copy", parts, vector_core=vector_core)
+        emit("copy", parts, **settings)
 
 
 def _copy_elements(src: BufferRegion, dst: BufferRegion) -> None:
@@ -123,7 +128,7 @@ def _converted(tile: BufferRegion, element: _types.dtype) -> BufferRegion:
     """The same part of a new buffer in UB."""
     buffer, starts, extents = _bounds(tile)
     result = _box(alloc_shared(buffer.shape[-2:], element), starts[-2:], extents[-2:])
-    _copy_column_blocks(tile, result, None) if block_columns(buffer) else emit("copy", [tile, result])
+    _copy_column_blocks(tile, result) if block_columns(buffer) else emit("copy", [tile, result])
     return result
 
 
@@ -193,7 +198,7 @@ def copy(
         if node(sub_blockid).value is None:
             for core in (0, 1):
                 program().begin_branch(node(sub_blockid == core))
-                copy(src, dst, sub_blockid=core)
+                copy(src, dst, sub_blockid=core, unit_flag_ctrl=unit_flag_ctrl)
                 program().end_statement()
             return None
     vector_core = None if sub_blockid is None else int(sub_blockid)
@@ -205,7 +210,7 @@ def copy(
     elif is_blocked:
         if transpose or pad_value is not None or data_select:
             fail("a copy in the NZ layout cannot transpose or pad")
-        return _copy_column_blocks(src, dst, vector_core)
+        return _copy_column_blocks(src, dst, vector_core=vector_core, unit_flag=_is_set(unit_flag_ctrl))
     if data_select and pad_value is not None:
         fail("a copy takes `pad_value` or `data_select`, not both")
     if data_select:
@@ -218,7 +223,15 @@ def copy(
         pad_value = 0  # A product reads the whole tile.
     pitch: Any = None if l0_pitch is None else node(l0_pitch).value
     padding = [] if pad_value is None else [like_elements(dst, pad_value)]
-    return emit("copy", [src, dst], padding, transpose=bool(transpose), vector_core=vector_core, l0_pitch=pitch)
+    return emit(
+        "copy",
+        [src, dst],
+        padding,
+        transpose=bool(transpose),
+        vector_core=vector_core,
+        l0_pitch=pitch,
+        unit_flag=_is_set(unit_flag_ctrl),
+    )
 
 
 def ascend_nd2nz_post_copy(
@@ -277,7 +290,7 @@ def dual_copy(src: Tile, dst: Tile, *, unit_flag_ctrl: Value | None = None, l2_c
 
     if memory_of(whole) == "l0c":
         for core in (0, 1):
-            copy(part(core), half, sub_blockid=core)
+            copy(part(core), half, sub_blockid=core, unit_flag_ctrl=unit_flag_ctrl)
     else:
         copy(*((part(either_core()), half) if is_split else (half, part(either_core()))))
 
@@ -297,7 +310,8 @@ def gemm(
 
     A and B are both in L1, or in L0A and L0B. C is in L0C.
     """
-    _multiply([A, B, C], transpose_A, transpose_B, clear_accum)
+    unit_flag_ctrl = read_annotations(annotations, unit_flag_ctrl=unit_flag_ctrl)["unit_flag_ctrl"]
+    _multiply([A, B, C], transpose_A, transpose_B, clear_accum, unit_flag_ctrl)
 
 
 def gemm_blockscaled(
@@ -317,10 +331,17 @@ def gemm_blockscaled(
     are, and otherwise come from T.alloc_l0a_sf and T.alloc_l0b_sf. The depth is a multiple of 64, up to which a copy
     into the corner of an operand in L1 adds zeros.
     """
-    _multiply([A, B, C, SFA, SFB], transpose_A, transpose_B, clear_accum)
+    _multiply([A, B, C, SFA, SFB], transpose_A, transpose_B, clear_accum, unit_flag_ctrl)
 
 
-def _multiply(tiles: list[Tile], transpose_a: bool, transpose_b: bool, clears: Value) -> None:
+def _multiply(tiles: list[Tile], transpose_a: bool, transpose_b: bool, clears: Value, unit_flag: Value | None) -> None:
     if state().function is not None:
         fail("a product runs on the cube core, so it cannot stand inside a vector function")
-    emit("matmul", tiles, [clears != 0], transpose_a=bool(transpose_a), transpose_b=bool(transpose_b))
+    emit(
+        "matmul",
+        tiles,
+        [clears != 0],
+        transpose_a=bool(transpose_a),
+        transpose_b=bool(transpose_b),
+        unit_flag=_is_set(unit_flag),
+    )
