@@ -21,7 +21,9 @@ def run(body, **options):
             body(x, out, vid, tile, sums, T.alloc_shared((32, 32), "float32"))
 
     out = np.zeros((2, *X.shape), np.float32)
-    tilewright.compile(kernel, **options)(X, out)
+    compiled = tilewright.compile(kernel, **options)
+    compiled(X, out)
+    assert "tilewright_launch" in compiled.get_kernel_source()
     return out
 
 
@@ -66,8 +68,12 @@ def test_the_cube_follows_the_variables_and_jumps_of_each_vector_core():
         for step in T.serial(count):
             square(x, step, tile, sums)
             T.copy(sums, out[vid, step, :, :])
+        with T.SimtVF(threads=1):
+            out[vid, 3, 0, 0] = count
 
-    np.testing.assert_array_equal(run(body), squares_where([[1, 0, 0, 0], [1, 1, 1, 0]]))
+    expected = squares_where([[1, 0, 0, 0], [1, 1, 1, 0]])
+    expected[:, 3, 0, 0] = 1, 3
+    np.testing.assert_array_equal(run(body), expected)
 
 
 def test_common_cube_work_is_not_repeated_for_a_jump():
