@@ -236,3 +236,48 @@ def test_costly_value_that_is_read_twice_is_computed_once():
     x = whole(128)
     assert tiles_in(kernel) == {"powers"}
     np.testing.assert_array_equal(kernel(x), 2**x + np.arange(2)[:, None])
+
+
+def test_costly_value_stays_out_of_a_loop_that_scatters():
+    @T.prim_func
+    def main(X: T.Tensor((128,)), Places: T.Tensor((128,), T.int32), Y: T.Tensor((128,))):
+        with T.Kernel(1, threads=32):
+            powers = T.alloc_fragment((128,), T.float32)
+            for j in T.Parallel(128):
+                powers[j] = T.exp2(X[j])
+            for j in T.Parallel(128):
+                Y[Places[j]] = powers[j]
+
+    kernel = tilewright.compile(main, out_idx=-1)
+    x, places = whole(128), np.random.default_rng(0).permutation(128).astype(np.int32)
+    assert tiles_in(kernel) == {"powers"}
+    np.testing.assert_array_equal(kernel(x, places)[places], 2**x)
+
+
+def test_index_of_the_next_tile_does_not_grow_exponentially():
+    @T.macro
+    def scrambled(value):
+        mixed = (value * value) ^ (value * 3 + value // 2)
+        return mixed
+
+    def place(step):
+        for _ in range(4):
+            step = scrambled(step)
+        return step % 4
+
+    @T.prim_func
+    def main(X: T.Tensor((4, 16, 16)), Y: T.Tensor((16, 16))):
+        with T.Kernel(1, threads=32):
+            tile, total = T.alloc_shared((16, 16), T.float32), T.alloc_fragment((16, 16), T.float32)
+            T.clear(total)
+            for step in T.serial(6):
+                T.copy(X[place(step), :, :], tile)
+                T.gemm(tile, tile, total)
+            T.copy(total, Y)
+
+    kernel = tilewright.compile(main, out_idx=-1)
+    assert len(kernel.get_kernel_source().split("int tw_block_0(")[1]) < 4000
+    x, places = whole(4, 16, 16), np.arange(6, dtype=np.int32)
+    for _ in range(4):
+        places = (places * places) ^ (places * 3 + places // 2)
+    np.testing.assert_array_equal(kernel(x), (x @ x)[places % 4].sum(0))

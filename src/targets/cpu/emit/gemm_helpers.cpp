@@ -127,15 +127,18 @@ typedef struct {
 
 TW_INLINE void tw_move_lines(int conversion, int count, const char *from, long ahead, char *to, long line_stride) {
   typedef char bytes __attribute__((vector_size(tw_vector_bytes), aligned(1)));
+  typedef unsigned words __attribute__((vector_size(tw_vector_bytes), aligned(1)));
+  typedef unsigned short halves __attribute__((vector_size(tw_vector_bytes / 2), aligned(1)));
 #pragma GCC unroll 1
   for (; count > 0; --count, from += conversion == tw_as_it_is ? 64 : 32, to += line_stride) {
     __builtin_prefetch(from + ahead);
     if (conversion == tw_widen_float16) {
       tw_row_from_float16((float *)to, (const unsigned short *)from, 16);
     } else if (conversion == tw_widen_bfloat16) {
-      unsigned short narrow[16];
-      __builtin_memcpy(narrow, from, sizeof(narrow));
-      for (int j = 0; j < 16; ++j) ((float *)to)[j] = tw_from_bfloat16(narrow[j]);
+#pragma GCC unroll 4
+      for (int v = 0; v < 64 / tw_vector_bytes; ++v) {
+        ((words *)to)[v] = __builtin_convertvector(((const halves *)from)[v], words) << 16;
+      }
     } else {
 #pragma GCC unroll 4
       for (int v = 0; v < 64 / tw_vector_bytes; ++v) ((bytes *)to)[v] = ((const bytes *)from)[v];

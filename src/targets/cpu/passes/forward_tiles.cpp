@@ -57,7 +57,7 @@ bool is_worth_forwarding(const Definition& definition) {
   for (const TileRead& read : definition.reads) {
     if (!read.is_inside || read.loop == nullptr || !is_innermost_loop(*read.loop) ||
         !stores_along_its_index(*read.loop) || !walks_along_row(read.indices, read.loop->results[0]) ||
-        (!is_load && touches_float16(*read.loop))) {
+        (!is_load && !is_plain_vector_loop(*read.loop))) {
       return false;
     }
     times += read.times;

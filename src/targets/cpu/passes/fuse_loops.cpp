@@ -29,16 +29,6 @@ int64_t count_statements(const ir::Op& op) {
   return count;
 }
 
-// A loop that holds a branch, a gather or a nibble may not vectorise, and would hold the other one back.
-bool is_plain_vector_loop(const ir::Op& loop) {
-  bool is_plain = stores_along_its_index(loop) && !touches_float16(loop);
-  ir::for_each_access(loop, [&](const ir::Region& place, ir::Access, const ir::Op&) {
-    is_plain = is_plain && place.buffer->element.bits() >= 8 &&
-               std::ranges::none_of(place.starts, [](const ir::Expr& start) { return start->reads_memory; });
-  });
-  return is_plain;
-}
-
 bool is_worth_fusing(const ir::Op& first, const ir::Op& second) {
   if (!first.is(ir::ops::loop) || !second.is(ir::ops::loop) || first.operands[0]->reads_memory ||
       !ir::same(first.operands[0], second.operands[0]) || first.results[0].type() != second.results[0].type() ||

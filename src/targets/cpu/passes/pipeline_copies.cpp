@@ -28,6 +28,7 @@ namespace tilewright::cpu {
 namespace {
 
 constexpr int64_t largest_doubled_tile = int64_t{4} << 20;
+constexpr int64_t largest_foreseen_value = 256;  // Nodes. A chain of definitions could otherwise grow exponentially.
 
 // Rows of a tensor, each of which is contiguous and becomes whole cache lines of the tile.
 struct SourceBox {
@@ -110,10 +111,12 @@ class NextTrip {
   }
 
   std::optional<ir::Expr> of(const ir::Expr& value) const {
-    constexpr int deepest = 16;
     const ir::Expr next = ir::substitute(value, values_);
-    const auto is_unknown = [&](const ir::Expr& node) { return unknown_.contains(node->id); };
-    if (next->reads_memory || next->depth > deepest || ir::any_node(next, is_unknown)) return std::nullopt;
+    int64_t nodes = 0;
+    const auto gives_up = [&](const ir::Expr& node) {
+      return ++nodes > largest_foreseen_value || unknown_.contains(node->id);
+    };
+    if (next->reads_memory || ir::any_node(next, gives_up)) return std::nullopt;
     return next;
   }
 

@@ -168,12 +168,13 @@ bool stores_along_its_index(const ir::Op& loop) {
   });
 }
 
-bool touches_float16(const ir::Op& loop) {
-  bool found = false;
+bool is_plain_vector_loop(const ir::Op& loop) {
+  bool is_plain = stores_along_its_index(loop);
   ir::for_each_access(loop, [&](const ir::Region& place, ir::Access, const ir::Op&) {
-    found = found || place.buffer->element == ir::Scalar::float16;
+    is_plain = is_plain && place.buffer->element.bits() >= 8 && place.buffer->element != ir::Scalar::float16 &&
+               std::ranges::none_of(place.starts, [](const ir::Expr& start) { return start->reads_memory; });
   });
-  return found;
+  return is_plain;
 }
 
 bool starts_afresh(const ir::Block& block, const ir::Buffer& storage) {

@@ -53,8 +53,9 @@ bool is_innermost_loop(const ir::Op& op);
 // Whether the loop has no branch, and each of its stores moves along a row with it.
 bool stores_along_its_index(const ir::Op& loop);
 
-// A loop that only converts float16 has a faster form of its own, which any other work in it would undo.
-bool touches_float16(const ir::Op& loop);
+// A loop that holds a branch, a gather or a nibble may not vectorise, and would hold back any work that joined it.
+// One that only converts float16 has a faster form of its own, which any other work in it would undo.
+bool is_plain_vector_loop(const ir::Op& loop);
 
 // Whether the block always sets all of `storage` before reading any, so that nothing is carried into it.
 bool starts_afresh(const ir::Block& block, const ir::Buffer& storage);
