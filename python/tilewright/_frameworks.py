@@ -137,9 +137,11 @@ def allocate_strided(like: Any, dtype: str, shape: Sequence[int], strides: Seque
     return np.lib.stride_tricks.as_strided(memory, shape, [stride * memory.itemsize for stride in strides])
 
 
-def default_tensor(prefers_cuda: bool) -> Any:
+def default_tensor(prefers_cuda: bool, prefers_npu: bool = False) -> Any:
     """An empty tensor of the framework and device that a call with no tensor arguments should use."""
     if torch := sys.modules.get("torch"):
+        if prefers_npu:
+            return torch.empty(0, device="npu" if hasattr(torch, "npu") and torch.npu.is_available() else "cpu")
         # Where "cuda" stands for the host, torch reports a GPU that the core does not see.
         on_cuda = torch.cuda.is_available() and (prefers_cuda or not _core.devices())
         return torch.empty(0, device="cuda" if on_cuda else "cpu")

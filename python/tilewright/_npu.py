@@ -1,6 +1,7 @@
 """Whether this process works with an Ascend NPU."""
 
 import os
+import sys
 
 from tilewright import _core
 
@@ -18,9 +19,15 @@ def is_chosen() -> bool:
     return device == "npu" if device else is_present()
 
 
+def _installed_chip() -> str:
+    npu = getattr(sys.modules.get("torch"), "npu", None) if is_present() else None
+    name = npu.get_device_name() if npu is not None and npu.is_available() else ""
+    return "A5" if "950" in name or "910_95" in name else "A2" if "910B" in name else "A3"
+
+
 def platform(given: str | None = None) -> str:
-    """The chip that the adapter's dialect compiles for: the given one, or else TL_PLATFORM's, or else "A3"."""
-    name = (given if given not in (None, "auto") else os.environ.get("TL_PLATFORM")) or "A3"
+    """The chip that the adapter's dialect compiles for: the given one, TL_PLATFORM's, torch's NPU, or "A3"."""
+    name = (given if given not in (None, "auto") else os.environ.get("TL_PLATFORM")) or _installed_chip()
     if name not in ("A2", "A3", "A5"):
         raise _core.CompileError(f"error: the platform must be A2, A3 or A5, not {name!r}")
     return name

@@ -75,7 +75,7 @@ class Invocation {
       like_ = objects[*binding_.first_tensor];
       framework_ = Framework::of(like_);
     } else {
-      like_ = default_tensor(kernel_.is_for_cuda());
+      like_ = default_tensor(kernel_.is_for_cuda(), kernel_.for_ascend() != nullptr);
       framework_ = Framework::of(like_);
       if (framework_ == nullptr) throw TracedTensor();
       binding_.device = view_of(like_).device;

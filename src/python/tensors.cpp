@@ -194,6 +194,8 @@ void* Framework::current_stream(nb::handle like, dlpack::Device device) const {
   return stream;
 }
 
-nb::object default_tensor(bool prefers_cuda) { return helper("default_tensor")(prefers_cuda); }
+nb::object default_tensor(bool prefers_cuda, bool prefers_npu) {
+  return helper("default_tensor")(prefers_cuda, prefers_npu);
+}
 
 }  // namespace tilewright::python

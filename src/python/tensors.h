@@ -50,6 +50,6 @@ class Framework {
 };
 
 // An empty tensor that stands for the framework and the device of a call that passes no tensor.
-nanobind::object default_tensor(bool prefers_cuda);
+nanobind::object default_tensor(bool prefers_cuda, bool prefers_npu);
 
 }  // namespace tilewright::python

@@ -107,6 +107,41 @@ def test_a_box_that_overhangs_an_inner_axis_fills_a_flatter_tile(shape, rows):
     np.testing.assert_array_equal(result.reshape(2, 3, 8), np.pad(x, ((0, 0), (0, 2), (0, 0)))[:, 2:5])
 
 
+def test_gather_mask_takes_a_buffer_as_indices():
+    indices = np.uint32([1, 2, 2, 5, 100, 6, 7, 0])
+    np.testing.assert_array_equal(computed(calling(T.tile.gather_mask), ROW[:8], A, indices), A.ravel()[indices])
+
+
+def test_parallel_loops_that_fill_l1_and_drain_l0c_are_copies():
+    @T.prim_func
+    def kernel(x: T.Tensor((2, 20, 32), "float16"), y: T.Tensor((20, 20), "float16")):
+        with T.Kernel(1, is_npu=True):
+            operand, total = T.alloc_L1((32, 48), "float16"), T.alloc_L0C((32, 32), "float32")
+            for i, j in T.Parallel(32, 48):
+                operand[i, j] = x[1, i, j]
+            T.gemm_v0(operand, operand, total, transpose_B=True, init=True)
+            for i, j in T.Parallel(32, 32):
+                y[i, j] = total[i, j]
+
+    x = RANDOM.integers(-3, 4, (2, 20, 32)).astype(np.float16)
+    np.testing.assert_array_equal(tilewright.compile(kernel, out_idx=1)(x), x[1] @ x[1].T)
+
+
+def test_a_load_to_the_corner_of_l1_clears_the_other_rows():
+    @T.prim_func
+    def kernel(x: T.Tensor((21, 16), "float16"), y: T.Tensor((32, 32), "float32")):
+        with T.Kernel(1, is_npu=True):
+            operand, total = T.alloc_L1((32, 16), "float16"), T.alloc_L0C((32, 32), "float32")
+            T.copy(x[:16, :], operand[:16, :])
+            T.copy(x[16:, :], operand[16:21, :])
+            T.gemm_v0(operand, operand, total, transpose_B=True, init=True)
+            T.copy(total, y)
+
+    x = np.arange(21 * 16, dtype=np.float16).reshape(21, 16) % 5
+    result = tilewright.compile(kernel, out_idx=1, pass_configs={"tl.ascend_auto_sync": True})(x)
+    np.testing.assert_array_equal(result, np.pad(x @ x.T, (0, 11)))
+
+
 def test_select_can_repeat_its_mask():
     expected = np.where(np.tile((A > B)[:2], (2, 1)), A, B)
     np.testing.assert_array_equal(computed(calling(T.tile.select, "VSEL_CMPMASK_SPR"), A, BITS, A, B), expected)

@@ -216,3 +216,14 @@ def test_a_cast_to_its_own_type_rounds():
 def test_rows_that_no_instruction_can_pair_up_are_refused(body):
     with pytest.raises(tilewright.CompileError, match=r"no Ascend device source for operands .* gaps"):
         source_of(body)
+
+
+def test_a_reduction_of_nothing_has_no_instruction():
+    assert "TROW" not in source_of(lambda wide, narrow, _: T.reduce_sum(wide[:, :0], narrow))
+
+
+@pytest.mark.parametrize(("name", "chip"), [("Ascend910B3", "A2"), ("Ascend910_9392", "A3"), ("Ascend950PR", "A5")])
+def test_the_platform_is_that_of_the_npu_unless_it_is_given(monkeypatch, name, chip):
+    monkeypatch.setitem(sys.modules, "torch", mock.MagicMock(**{"npu.get_device_name.return_value": name}))
+    monkeypatch.setattr(tilewright._npu, "is_present", lambda: True)
+    assert (tilewright._npu.platform(), tilewright._npu.platform("A3")) == (chip, "A3")

@@ -57,6 +57,12 @@ def test_audit_objects(audit, text, finding):
     assert re.search(finding, lines[0])
 
 
+def test_audit_knows_the_adapters_swizzle_and_its_files_of_macros(audit):
+    assert audit(GPU + "T.Kernel(1, is_npu=True), T.use_swizzle(0, 8, 8, 8, 4, 4, off=2)")[0] == 0
+    assert audit(GPU + "T.set_flag('v', 'mte3', 0)")[0] == 0
+    assert audit(GPU + "T.Kernel(1), T.set_flag('v', 'mte3', 0)")[0] == 1
+
+
 def test_audit_takes_a_dialect_and_absent_names(audit):
     assert audit(GPU + "T.alloc_shared(8, 'float32')", "--dialect", "mainline")[0] == 0
     assert audit(GPU + "T.copy(a, b)", "--absent", "T.copy")[0] == 1

@@ -254,6 +254,16 @@ def test_an_npu_graph_runs_only_when_it_is_replayed():
     assert (x.tolist(), y.tolist()) == ([6, 6, *[11] * 6], [20] * 6)
 
 
+def test_an_ascend_kernel_with_no_inputs_returns_an_npu_tensor():
+    @T.prim_func
+    def ones(x: T.Tensor((8,), "float32")):
+        with T.Kernel(1, threads=1, is_npu=True):
+            for i in T.serial(8):
+                x[i] = 1.0
+
+    torch.testing.assert_close(tilelang.compile(ones, out_idx=0)(), torch.ones(8, device="npu"))
+
+
 def test_the_host_stands_in_for_an_npu_too():
     import torch_npu
 

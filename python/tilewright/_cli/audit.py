@@ -9,6 +9,7 @@ import importlib
 import inspect
 import re
 import sys
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
@@ -53,6 +54,16 @@ def _uses(node: ast.AST, imports: dict[str, str]) -> Iterator[tuple[ast.expr, re
 
 def _is_adapter_launch(node: ast.AST) -> bool:
     return isinstance(node, ast.keyword) and node.arg == "is_npu" and getattr(node.value, "value", True) is not False
+
+
+def _shared_dialect(tree: ast.AST, names: list[str]) -> str:
+    """Of the import that two dialects share. A file of macros has no launch, so there its names decide."""
+    if any(map(_is_adapter_launch, ast.walk(tree))):
+        return "adapter"
+    is_adapters = [
+        _dialects.objection_to(name, "cuda") and not _dialects.objection_to(name, "adapter") for name in names
+    ]
+    return "adapter" if "Kernel" not in names and any(is_adapters) else "cuda"
 
 
 def _look_up(name: str, dialect: str) -> Any:
@@ -109,12 +120,14 @@ def _objections(name: str, call: ast.Call | None, dialect: str, options: argpars
 def _audit(path: Path, options: argparse.Namespace) -> tuple[int, list[str]]:
     """How many uses there are, and the findings."""
     try:
-        tree = ast.parse(path.read_bytes(), str(path))
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Python's own remarks on the file are not findings.
+            tree = ast.parse(path.read_bytes(), str(path))
         imports = {"T": "tilewright.language"} if options.dialect else {}
         uses = sorted(_uses(tree, imports | _imports(tree)), key=lambda use: (use[0].lineno, use[0].col_offset))
     except (OSError, SyntaxError, ValueError, RecursionError, MemoryError) as error:
         return 0, [f"{path}:{getattr(error, 'lineno', None) or 1}: cannot be read: {getattr(error, 'msg', error)}"]
-    shared = "adapter" if any(map(_is_adapter_launch, ast.walk(tree))) else "cuda"
+    shared = _shared_dialect(tree, [match[2] for _, match, _ in uses if not match[1]])
     findings = []
     for node, match, call in uses:
         dialect = options.dialect or ("mainline" if match[1] else shared)

@@ -18,8 +18,8 @@ from tilewright.language._values import Value, node, size
 
 __all__ = [
     "Scope", "alloc_L0A", "alloc_L0B", "alloc_L0C", "alloc_L1", "alloc_ub", "annotate_address", "barrier_all",
-    "dump_tensor", "gemm_v0", "mma", "pipe_barrier", "printf", "reinterpretcast", "set_cross_flag", "set_flag",
-    "sync_all", "wait_cross_flag", "wait_flag",
+    "dump_tensor", "gemm_v0", "mma", "pipe_barrier", "printf", "reinterpretcast", "set_cross_flag", "set_deq_scale",
+    "set_flag", "sync_all", "wait_cross_flag", "wait_flag",
 ]  # fmt: skip
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -115,6 +115,8 @@ def annotate_address(address_map: Mapping[Buffer, Value]) -> None:
 
 def reinterpretcast(dst: Buffer, src: Buffer, casttype: str) -> None:
     """From here on, `dst` names the leading bytes of `src`."""
+    if not isinstance(dst, Buffer) or not isinstance(src, Buffer):
+        fail("T.reinterpretcast takes two whole buffers", "leave the indices out")
     dst._handle = program().ascend_alias(
         dst.name, dst.dtype._type, [constant(extent, "an extent") for extent in dst.shape], src._handle
     )
@@ -138,14 +140,29 @@ def copy(
 ) -> None:
     """Start a copy. A corner takes the other side's extents, and what lies outside a tensor is left out.
 
-    The rest of a tile that is loaded from a tensor becomes `pad_value`, or zero. Copies within UB and from L0C convert
-    their values. `enable_relu` is for copies from L0C, and `transpose` for those into L0A and L0B.
+    The rest of a tile that is loaded from a tensor becomes `pad_value`, or zero. So do the other rows of a matrix in L1
+    whose first rows are loaded. Copies within UB and from L0C convert their values. `enable_relu` is for copies from
+    L0C, and `transpose` for those into L0A and L0B.
     """
     if isinstance(src, Buffer) and isinstance(dst, Buffer) and not transpose:
         program().require_same_shape(src._handle, dst._handle)
     is_load = buffer_of(src).scope() == "global"
     padding = [like_elements(dst, 0 if pad_value is None else pad_value)] if is_load else []
-    emit("copy", [src, dst], padding, relu=bool(enable_relu), transpose=bool(transpose))
+    emit(
+        "copy",
+        [src, dst],
+        padding,
+        relu=bool(enable_relu),
+        transpose=bool(transpose),
+        clears_tile=is_load and isinstance(dst, BufferRegion),
+    )
+
+
+@_own
+def set_deq_scale(scale: Value) -> None:
+    """The factor of later conversions from int32 to float16. It can only be 1."""
+    if node(scale).value != 1:
+        fail("a scale other than 1 is not supported", "convert to float32, multiply, and convert again")
 
 
 def _truth(value: Value) -> Value:

@@ -34,6 +34,7 @@ _ONLY_ADAPTER = {
     r"tile(\..*)?": "T.simd instructions in a T.SimdVF, or T.Parallel in a T.SimtVF",
     "Scope": "T.Cube() or T.Vector()",
     "gemm_v0|mma": "T.gemm(..., clear_accum=...)",
+    "set_deq_scale": "T.simd.vmuls after the conversion",
     "barrier_all": 'T.ascend_pipe_barrier("PIPE_ALL")',
     "sync_all": "T.ascend_sync_inter_arrive and T.ascend_sync_inter_wait",
     "annotate_address": "T.annotate_buffer_addresses, or T.view to share a buffer's bytes",
@@ -85,7 +86,8 @@ def objection_to(name: str, dialect: str) -> Objection | None:
             ways = {"adapter": "open the kernel with is_npu=True", "mainline": "import tilewright.ascend.language"}
             hint = ways[owner] if dialect == "cuda" else f"here it is {other}"
             return Objection(f"T.{name} belongs to {TITLES[owner]}, not to {TITLES[dialect]}", hint)
-    if dialect != "cuda" and _ONLY_GPU.fullmatch(name) and not name.startswith("ascend_"):
+    is_own = name.startswith("ascend_") or (dialect, name) == ("adapter", "use_swizzle")
+    if dialect != "cuda" and _ONLY_GPU.fullmatch(name) and not is_own:
         return Objection(f"T.{name} belongs to {TITLES['cuda']}, not to {TITLES[dialect]}", "see docs/ascend.md")
     if dialect == "adapter" and _NEEDS_THREADS.fullmatch(name):
         return Objection(f"T.{name} needs threads, which {TITLES[dialect]} lacks", "use T.alloc_ub and T.reduce_sum")

@@ -228,9 +228,13 @@ def gather(dst: _Tile, src: _Tile, src_offset: _Tile, src_base_addr: _Value, *, 
 
 
 def gather_mask(dst: _Tile, src: _Tile, src1Pattern: _Tile | str, *, tmp: _Tile | None = None) -> None:
-    """Pack the elements whose bit is set. A pattern reads from right to left: "P0101" keeps the even positions."""
+    """Pack the elements that a pattern keeps. It reads from right to left: "P0101" keeps the even positions.
+
+    A buffer in its place lists the indices of the elements.
+    """
     if not isinstance(src1Pattern, str):
-        _apply("compress", [dst, src, src1Pattern], tmp=tmp)
+        count = _builtins.min(_count(dst), _count(src1Pattern))
+        _apply("gather", [_run(dst, count), src, _run(src1Pattern, count)], [0], tmp, by_index=True)
         return
     _choice("a pattern", src1Pattern, ["P0101", "P1010", "P0001", "P0010", "P0100", "P1000", "P1111"])
     _apply("compress", [dst, src], tmp=tmp, pattern=int(src1Pattern[1:], 2))

@@ -305,7 +305,7 @@ class VectorUnit {
 
   Tile gather() const {
     const Tile offsets = source(1, target_.count());
-    const int size = ir::Type(target_.type).bits() / 8;
+    const int size = attributes_.flag("by_index") ? 1 : ir::Type(target_.type).bits() / 8;
     const int64_t base = work_.meaningful(work_.operands[0]);
     Tile result(target_.type, offsets.count);
     for (int64_t index = 0; index < result.count; ++index) {
@@ -323,12 +323,10 @@ class VectorUnit {
 
   Tile compress() const {
     const Tile values = work_.read(sources_[0]);
-    const Tile bits = sources_.size() > 1 ? mask(1, values.count) : Tile();
     const int64_t pattern = attributes_.integer("pattern");
     std::vector<Number> kept;
     for (int64_t index = 0; index < values.count; ++index) {
-      const bool keeps = bits.count > 0 ? work_.meaningful(bit(bits, index)) != 0 : (pattern >> index % 4 & 1) != 0;
-      if (keeps) kept.push_back(values.get(index));
+      if ((pattern >> index % 4 & 1) != 0) kept.push_back(values.get(index));
     }
     Tile result(target_.type, std::ssize(kept));
     for (int64_t index = 0; index < result.count; ++index) result.set(index, kept[index]);

@@ -40,6 +40,7 @@ class CopyLowering {
     if (target.is_point()) take_extents(target, source, transposes);
     if (is_one(element_count(source)) && is_one(element_count(target)) && !has_path(copy)) return as_store(copy);
     check_path(copy);
+    if (copy.attributes.flag("clears_tile")) extend_over_tile(copy);
     const std::vector<size_t> source_axes = long_row_axes(source);
     const std::vector<size_t> target_axes = long_row_axes(target);
     if (source_axes.size() != target_axes.size() && !transposes) {
@@ -64,6 +65,23 @@ class CopyLowering {
   }
 
  private:
+  // The adapter's load to the corner of a matrix in L1 pads all of it, and later loads fill other parts.
+  void extend_over_tile(Op& copy) const {
+    Region& target = copy.regions[1];
+    const size_t rank = target.starts.size();
+    if (rank < 2 || kernel_.memory_of(target.buffer) != Memory::l1 || copy.attributes.flag("transpose")) return;
+    const Region& source = copy.regions[0];
+    const std::vector<size_t> axes = long_row_axes(source);
+    const Expr rows = axes.empty() ? 1 : source.extents[axes.back()];
+    const bool is_at_corner =
+        ir::is_constant(target.starts[rank - 2], 0) && ir::is_constant(target.starts[rank - 1], 0);
+    if (!is_at_corner || !ir::same(rows, target.extents[rank - 2]) ||
+        !ir::same(source.extents.back(), target.extents.back()))
+      return;
+    if (ir::same(target.extents.back(), target.buffer->shape.back()))
+      target.extents[rank - 2] = target.buffer->shape[rank - 2];
+  }
+
   // Whether the rows that exist are the first of one evenly spaced series.
   bool has_even_rows(const Region& region) const {
     const std::vector<size_t> axes = long_row_axes(region);

@@ -55,10 +55,9 @@ inline constexpr auto functions = [] {
       // Sources: bits, then the values where a bit is 1, then those where it is 0, or `x`. With {repeats_mask}, each
       // 256 bytes of values take the first bits again.
       {"select", special, any, 3, 1},
-      {"gather", special, any, 2, 1, false, false},  // a at the byte offsets b + x.
-      // The elements of `a` whose bit is set, packed at the destination's start. The bits are `b`, or those of
-      // {pattern} for each four elements.
-      {"compress", special, any, 2},
+      {"gather", special, any, 2, 1, false, false},  // a at the offsets b + x: of bytes, or with {by_index} of elements.
+      // Of each four elements of `a`, those whose bit of {pattern} is set, packed at the destination's start.
+      {"compress", special, any},
       // The first x of `a`, descending, as (value, index) pairs of a's type, as many as the destination holds.
       {"sort", special, floats, 1, 1, false, false},
       // Each 32 of `a`, descending, as 8-byte records of the value and its uint32 from `b`.

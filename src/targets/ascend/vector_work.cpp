@@ -54,7 +54,12 @@ void check_vector_work(const Op& op, const LoweredKernel& kernel) {
     throw ir::CompileError(op.span, "the {} has no `{}` of {}", kernel.chip, name, first->element)
         .hint("convert `{}` first, with T.tile.cast", first->name);
   }
-  const bool has_other_second = name == "gather" || name == "compress" || name == "sort32";
+  const bool has_other_second = name == "gather" || name == "sort32";
+  const bool is_counted = name == "gather" || name == "sort";
+  if ((is_counted && !op.operands[0].type().is_integer()) ||
+      (name == "gather" && !op.regions[2].buffer->element.is_integer())) {
+    throw ir::CompileError(op.span, "the counts and offsets of `{}` must be whole numbers", name);
+  }
   for (size_t index = 1; index < count && name != "cast"; ++index) {
     const Region& source = op.regions[index];
     if ((name == "select" && index == 1) || (has_other_second && index == 2)) continue;
@@ -209,6 +214,40 @@ class LoopTranslator {
   Block result_;
 };
 
+// The box that an element sweeps, if each of the loop's indices runs along an axis of its own, in order.
+std::optional<Region> swept_box(const Op& loop, const ir::Buffer& buffer, const std::vector<Expr>& indices,
+                                const arith::Facts& facts) {
+  Region box{buffer, indices, std::vector<Expr>(indices.size(), 1)};
+  size_t level = 0;
+  for (size_t axis = 0; axis < indices.size(); ++axis) {
+    if (level < loop.results.size() && ir::uses(indices[axis], loop.results[level])) {
+      box.starts[axis] = facts.simplify(indices[axis] - loop.results[level]);
+      box.extents[axis] = loop.operands[level++];
+    }
+    if (std::ranges::any_of(loop.results, [&](const Expr& index) { return ir::uses(box.starts[axis], index); }))
+      return std::nullopt;
+  }
+  return level == loop.results.size() ? std::optional(box) : std::nullopt;
+}
+
+// Only copies reach the cube's memories, so there a loop that moves a box is one.
+std::optional<Op> as_cube_copy(const Op& loop, const arith::Facts& facts, const LoweredKernel& kernel) {
+  if (loop.body().size() != 1 || !loop.body()[0].is(ir::ops::store)) return std::nullopt;
+  const Op& store = loop.body()[0];
+  const Expr& stored = store.operands[0];
+  const Expr& value = stored.is(ExprKind::cast) && stored.type().is_float() ? stored.operand(0) : stored;
+  if (!value.is(ExprKind::load)) return std::nullopt;
+  const Memory from = kernel.memory_of(value->buffer);
+  const Memory to = kernel.memory_of(store.regions[0].buffer);
+  if (from != Memory::l0c && from != Memory::l1 && to != Memory::l1) return std::nullopt;
+  const std::optional<Region> source = swept_box(loop, value->buffer, value->operands, facts);
+  const std::optional<Region> target = swept_box(loop, store.regions[0].buffer, store.regions[0].starts, facts);
+  if (!source || !target) return std::nullopt;
+  Op copy(ops::copy, {*source, *target}, {}, {}, store.span);
+  if (from == Memory::global) copy.operands = {ir::zero(stored.type())};  // As a load past a tensor's edge gives.
+  return copy;
+}
+
 // The scalar unit runs a loop that pipe V cannot: one that reaches global memory, or assigns a variable.
 Op as_one_instruction(Op loop, const LoweredKernel& kernel) {
   bool is_for_scalar_unit = ir::any_op(loop.body(), [](const Op& op) { return op.info->name.starts_with("ascend."); });
@@ -236,6 +275,10 @@ void lower_block(Block& block, arith::Facts facts, LoweredKernel& kernel) {
     }
     facts.step_over(op);
     if (op.is(ir::ops::parallel)) {
+      if (std::optional<Op> copy = as_cube_copy(op, facts, kernel)) {
+        result.push_back(std::move(*copy));
+        continue;
+      }
       if (std::optional<Block> tiles = LoopTranslator(op, facts, kernel).run()) {
         ir::append(result, std::move(*tiles));
         continue;

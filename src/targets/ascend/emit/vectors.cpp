@@ -384,14 +384,8 @@ class VectorWriter {
   }
 
   Expr is_kept(const Expr& index) const {
-    Expr bits = op_.attributes.integer("pattern");
-    Expr bit = index % 4;
-    if (tiles_.size() > 2) {
-      const int width = tiles_[2].type.bits();
-      bits = load(2, index / width);
-      bit = index % width;
-    }
-    return ir::not_equal(ir::binary(ir::ExprKind::shift_right, bits, ir::cast(bits.type(), bit)) % 2, 0);
+    const Expr bits = op_.attributes.integer("pattern");
+    return ir::not_equal(ir::binary(ir::ExprKind::shift_right, bits, ir::cast(bits.type(), index % 4)) % 2, 0);
   }
 
   void by_elements() {
@@ -406,8 +400,9 @@ class VectorWriter {
       if (function_ == "transpose")
         return store(index, load(1, index % tiles_[1].rows * tiles_[1].columns + index / tiles_[1].rows));
       if (function_ == "gather") {
-        const Expr byte = ir::cast(Scalar::int32, load(2, index)) + ir::cast(Scalar::int32, op_.operands[0]);
-        return store(index, ir::load(flat_view(op_.regions[1]), {place(1, 0) + byte / out.size()}));
+        const Expr offset = ir::cast(Scalar::int32, load(2, index)) + ir::cast(Scalar::int32, op_.operands[0]);
+        const int64_t step = op_.attributes.flag("by_index") ? 1 : out.size();
+        return store(index, ir::load(flat_view(op_.regions[1]), {place(1, 0) + offset / step}));
       }
       if (!compresses) writer_.refuse("`{}` of a tile", function_);
       const Expr next = ir::load(taken, {0});
@@ -488,6 +483,12 @@ void write_conversion(Writer& writer, const Operand& destination, const Operand&
                     {{'o', destination}, {'a', source}});
 }
 
-void write_vector(Writer& writer, const Op& op) { VectorWriter(writer, op).write(); }
+void write_vector(Writer& writer, const Op& op) {
+  const auto is_empty = [](const ir::Region& region) { return ir::is_constant(element_count(region), 0); };
+  const auto operands = std::span(op.regions).first(op.regions.size() - (op.attributes.flag("scratch") ? 1 : 0));
+  const bool has_work =
+      op.attributes.text("function") == "merge" ? !is_empty(operands[0]) : std::ranges::none_of(operands, is_empty);
+  if (has_work) VectorWriter(writer, op).write();
+}
 
 }  // namespace tilewright::ascend

@@ -102,7 +102,7 @@ def vld2(addr: Address, dist: str = "DINTLV_B16", off: Value | None = None) -> t
     memory, byte, element = _locate(addr)
     choice("the distribution of T.simd.vld2", dist, _with_widths("DINTLV", 8, 16, 32))
     results = Register.fresh(element), Register.fresh(element)
-    start = byte if off is None else byte + off * element.bytes
+    start = byte if off is None else byte + _types.dtype("int32")(off) * element.bytes
     instruct("vlds", results, [memory], [start], mode="DINTLV", bits=max(element.bits, 8))
     return results
 
