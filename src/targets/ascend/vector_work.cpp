@@ -231,9 +231,9 @@ std::optional<Region> swept_box(const Op& loop, const ir::Buffer& buffer, const 
 }
 
 // Only copies reach the cube's memories, so there a loop that moves a box is one.
-std::optional<Op> as_cube_copy(const Op& loop, const arith::Facts& facts, const LoweredKernel& kernel) {
-  if (loop.body().size() != 1 || !loop.body()[0].is(ir::ops::store)) return std::nullopt;
-  const Op& store = loop.body()[0];
+std::optional<Op> as_cube_copy(const Op& loop, const Op& store, const arith::Facts& facts,
+                               const LoweredKernel& kernel) {
+  if (!store.is(ir::ops::store)) return std::nullopt;
   const Expr& stored = store.operands[0];
   const Expr& value = stored.is(ExprKind::cast) && stored.type().is_float() ? stored.operand(0) : stored;
   if (!value.is(ExprKind::load)) return std::nullopt;
@@ -246,6 +246,16 @@ std::optional<Op> as_cube_copy(const Op& loop, const arith::Facts& facts, const 
   Op copy(ops::copy, {*source, *target}, {}, {}, store.span);
   if (from == Memory::global) copy.operands = {ir::zero(stored.type())};  // As a load past a tensor's edge gives.
   return copy;
+}
+
+std::optional<Block> as_tile_operations(const Op& loop, const arith::Facts& facts, const LoweredKernel& kernel) {
+  Block copies;
+  for (const Op& store : loop.body()) {
+    std::optional<Op> copy = as_cube_copy(loop, store, facts, kernel);
+    if (!copy) return LoopTranslator(loop, facts, kernel).run();
+    copies.push_back(std::move(*copy));
+  }
+  return copies;
 }
 
 // The scalar unit runs a loop that pipe V cannot: one that reaches global memory, or assigns a variable.
@@ -275,11 +285,7 @@ void lower_block(Block& block, arith::Facts facts, LoweredKernel& kernel) {
     }
     facts.step_over(op);
     if (op.is(ir::ops::parallel)) {
-      if (std::optional<Op> copy = as_cube_copy(op, facts, kernel)) {
-        result.push_back(std::move(*copy));
-        continue;
-      }
-      if (std::optional<Block> tiles = LoopTranslator(op, facts, kernel).run()) {
+      if (std::optional<Block> tiles = as_tile_operations(op, facts, kernel)) {
         ir::append(result, std::move(*tiles));
         continue;
       }
