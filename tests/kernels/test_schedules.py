@@ -220,3 +220,28 @@ def test_each_block_of_a_real_gpu_stores_several_tiles(k):
     c = filled(3000, 4104, dtype="float16")
     Runner("cuda", is_gpu=True)(compiled(biased_product()), a, b, c)
     same(c, a.astype(np.float32) @ b.astype(np.float32) + 3)
+
+
+@pytest.mark.parametrize("grows", [False, True])
+def test_every_block_runs_once_where_the_last_rows_start_their_long_blocks_first(run, grows):
+    columns, rows, layers = T.dynamic("columns, rows, layers")
+
+    @T.prim_func
+    def main(A: T.Tensor((16, 16), "float16"), Out: T.Tensor((layers, rows, columns))):
+        with T.Kernel(columns, rows, layers, threads=32) as (column, row, layer):
+            tile, total = T.alloc_shared((16, 16), "float16"), T.alloc_fragment((16, 16), "float32")
+            T.copy(A, tile)
+            T.clear(total)
+            for _ in T.serial(T.min(column, 2) if grows else T.max(2 - column, 0)):
+                T.gemm(tile, tile, total)
+            for i, j in T.Parallel(16, 16):
+                if i + j == 0:
+                    T.atomic_add(Out[layer, row, column], total[i, j] + 1)
+
+    kernel = tilewright.compile(main)
+    assert "within_tail" in lowered(main)
+    for shape in [(1, 1, 1), (3, 2, 5), (3, 2, 150), (1, 410, 2), (2, 1, 401)]:
+        out = np.zeros(shape, np.float32)
+        run(kernel, np.eye(16, dtype=np.float16), out)
+        trips = np.minimum(np.arange(shape[2]), 2)
+        same(out, np.broadcast_to(1 + (trips if grows else 2 - trips), shape))

@@ -42,6 +42,7 @@ std::vector<passes::Pass> pipeline(Plan& plan) {
       // The schedule, on whole tiles.
       own("deepen_pipelines", deepen_pipelines),
       own("make_persistent", make_persistent),
+      own("order_last_rows", order_last_rows),
       own("rotate_loops", rotate_loops),
       {"simplify", passes::simplify},
       own("place_gemm_waits", place_gemm_waits),                  // A ring's slot is released after its wait.

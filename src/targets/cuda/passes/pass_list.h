@@ -25,6 +25,7 @@ PassSignature choose_storage;
 // The schedule.
 PassSignature deepen_pipelines;
 PassSignature make_persistent;
+PassSignature order_last_rows;
 PassSignature rotate_loops;
 PassSignature place_gemm_waits;
 PassSignature specialize_warps;

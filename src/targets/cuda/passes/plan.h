@@ -30,6 +30,7 @@ struct Plan {
   std::vector<ir::Expr> requirements;       // For the program's.
   std::vector<ir::Buffer> flattened;        // Shared storage, as it was before it had one axis.
   std::set<std::string_view> memory_users;  // The optimisations that took shared memory, by name.
+  bool has_long_columns_first = false;      // Blocks loop for less long from one column of the grid to the next.
 
   // Row-major if nothing was chosen.
   layout::StorageLayout storage_layout(const ir::Buffer& view) const {
