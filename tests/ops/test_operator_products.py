@@ -62,6 +62,13 @@ def test_attention_and_its_gradients(queries, keys, width, causal, is_determinis
         same(*(with_gradients(lambda *x: ops.attention(*x, causal), inputs) for _ in range(2)))
 
 
+@pytest.mark.parametrize("batches", [1, 2], ids=["split", "whole"])
+def test_gradients_of_keys_that_many_heads_share(batches):
+    ops.set_num_sms(1)
+    inputs = [normal(batches, heads, 100, 40) for heads in (6, 1, 1)]
+    same_gradients(lambda *x: ops.attention(*x, True), lambda *x: exact_attention(*x, True), inputs, 1e-5)
+
+
 def test_causal_queries_are_the_last_positions():
     q, k, v = normal(1, 4, 150, 64), normal(1, 2, 150, 64), normal(1, 2, 150, 64)
     whole = ops.attention(q, k, v, True)

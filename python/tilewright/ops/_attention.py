@@ -15,7 +15,7 @@ from tilewright.ops import config
 from tilewright.ops._autograd import wants_gradient, with_dense_rows
 from tilewright.ops._checks import check_integer, check_number, check_tensor, require
 from tilewright.ops._launch import kernel_factory, strided
-from tilewright.ops.utils import align
+from tilewright.ops.utils import align, ceil_div
 
 _FAST_MATH = {tilewright.PassConfigKey.TL_ENABLE_FAST_MATH: True}
 _BY_ROWS = T.GemmWarpPolicy.FullRow
@@ -38,6 +38,15 @@ class _Variant(NamedTuple):
     @property
     def padded(self) -> int:
         return align(self.width, 32)
+
+    @property
+    def key_rows(self) -> int:
+        """The keys whose gradients one block finds."""
+        return 128 if self.padded <= 128 else 64
+
+    def is_better_split(self, batches: int, keys: int) -> bool:
+        """Whether there are too few keys to keep every processor busy, unless each head of a group has its blocks."""
+        return self.group > 1 and batches * self.key_heads * ceil_div(keys, self.key_rows) < 2 * config.get_num_sms()
 
     def declare(self) -> tuple[Any, Any, Any]:
         """By name, the types of a tensor like the queries and of one like the keys. Then that of the rows' sums."""
@@ -125,12 +134,15 @@ def _summarize(out: Any, out_grad: Any, log_mass: Any, q_sums: Any, width: int) 
 
 
 @T.macro
-def _key_gradients(inputs: tuple[Any, ...], k_grad: Any, v_grad: Any, q_sums: Any, variant: _Variant) -> None:
-    """A whole kernel. Logits are keys by queries, so that the weights and their gradient stay in registers."""
-    (q, k, v, out_grad, summary), width = inputs, variant.padded
-    rows, columns = 128 if width <= 128 else 64, 128 if width <= 64 else 64
-    with T.Kernel(T.ceildiv(k.shape[2], rows), variant.key_heads, k.shape[0], threads=256) as (block, key_head, batch):
-        top = block * rows
+def _key_gradients(inputs: tuple[Any, ...], outputs: tuple[Any, ...], batches: Any, variant: _Variant) -> None:
+    """A whole kernel. Logits are keys by queries, so that the weights and their gradient stay in registers.
+
+    The gradients have either the heads of the keys, or those of the queries, which are still to be added.
+    """
+    (q, k, v, out_grad, summary), (k_grad, v_grad, q_sums), width = inputs, outputs, variant.padded
+    rows, columns, served = variant.key_rows, 128 if width <= 64 else 64, variant.heads // int(k_grad.shape[1])
+    with T.Kernel(T.ceildiv(k.shape[2], rows), k_grad.shape[1], batches, threads=256) as (block, part, batch):
+        top, key_head = block * rows, part // (variant.group // served)
         keys, values = (T.alloc_shared((rows, width), q.dtype) for _ in range(2))
         queries, incoming = (T.alloc_shared((columns, width), q.dtype) for _ in range(2))
         totals = T.alloc_shared((2, columns), T.float32)
@@ -142,8 +154,8 @@ def _key_gradients(inputs: tuple[Any, ...], k_grad: Any, v_grad: Any, q_sums: An
         T.copy(v[batch, key_head, top, 0], values)
         T.clear(keys_grad)
         T.clear(values_grad)
-        for step in T.Pipelined((T.ceildiv(q.shape[2], columns) - skipped) * variant.group, num_stages=2):
-            head, left = key_head * variant.group + step % variant.group, (skipped + step // variant.group) * columns
+        for step in T.Pipelined((T.ceildiv(q.shape[2], columns) - skipped) * served, num_stages=2):
+            head, left = part * served + step % served, (skipped + step // served) * columns
             T.copy(q[batch, head, left, 0], queries)
             T.copy(summary[batch, head, 0, left], totals)
             T.copy(out_grad[batch, head, left, 0], incoming)
@@ -166,8 +178,22 @@ def _key_gradients(inputs: tuple[Any, ...], k_grad: Any, v_grad: Any, q_sums: An
                 T.atomic_add(q_sums[batch, head, left : left + columns, :], share)
         for i, j in T.Parallel(rows, width):
             keys_grad[i, j] *= variant.scale
-        T.copy(values_grad, v_grad[batch, key_head, top, 0])
-        T.copy(keys_grad, k_grad[batch, key_head, top, 0])
+        T.copy(values_grad, v_grad[batch, part, top, 0])
+        T.copy(keys_grad, k_grad[batch, part, top, 0])
+
+
+@T.macro
+def _add_groups(parts: tuple[Any, Any], gradients: tuple[Any, Any], variant: _Variant) -> None:
+    """A whole kernel."""
+    batches, _, keys, _ = parts[0].shape
+    with T.Kernel(T.ceildiv(keys, _ROWS), variant.key_heads, batches, threads=128) as (block, key_head, batch):
+        for part, gradient in zip(parts, gradients, strict=True):
+            total = T.alloc_fragment((_ROWS, variant.padded), T.float32)
+            T.clear(total)
+            for head in T.serial(key_head * variant.group, (key_head + 1) * variant.group):
+                for i, j in T.Parallel(*total.shape):
+                    total[i, j] += part[batch, head, block * _ROWS + i, j]
+            T.copy(total, gradient[batch, key_head, block * _ROWS, 0])
 
 
 @T.macro
@@ -217,12 +243,19 @@ def _backward_kernel(variant: _Variant, uses_atomics: bool) -> Any:
         q_grad: like_q("q_grad"),
         k_grad: like_k("k_grad"),
         v_grad: like_k("v_grad"),
+        split_batches: T.int32,
     ) -> None:
         T.annotate_pass_configs(_FAST_MATH)
         batches, heads, queries, width = q.shape
         q_sums = T.alloc_global((batches, heads, queries, variant.padded), T.float32) if uses_atomics else None
         inputs = q, k, v, out_grad, _summarize(out, out_grad, log_mass, q_sums, variant.padded)
-        _key_gradients(inputs, k_grad, v_grad, q_sums, variant)
+        # All batches go one way, and the other's kernels have no blocks. So no length compiles anything new.
+        _key_gradients(inputs, (k_grad, v_grad, q_sums), batches - split_batches, variant)
+        if variant.group > 1:
+            shape = split_batches, heads, k.shape[2], variant.padded
+            parts = T.alloc_global(shape, T.float32), T.alloc_global(shape, T.float32)
+            _key_gradients(inputs, (*parts, q_sums), split_batches, variant)
+            _add_groups(parts, (k_grad, v_grad), variant)
         if uses_atomics:
             with T.Kernel(T.ceildiv(queries, _ROWS), heads, batches, threads=128) as (block, head, batch):
                 for i, j in T.Parallel(_ROWS, width):
@@ -250,7 +283,10 @@ class _Attention(torch.autograd.Function):
         gradients = [torch.empty_like(x) for x in saved[:3]]
         # The widest heads leave no room for a third accumulator.
         uses_atomics = variant.padded <= 128 and not config.get_deterministic_algorithms()
-        _backward_kernel(variant, bool(uses_atomics))(*saved, with_dense_rows(incoming), *gradients)
+        batches, _, keys, _ = saved[1].shape
+        # A split changes the order of a sum, and depends on the batch and the device.
+        is_split = variant.is_better_split(batches, keys) and not config.get_deterministic_algorithms()
+        _backward_kernel(variant, bool(uses_atomics))(*saved, with_dense_rows(incoming), *gradients, batches * is_split)
         return *gradients, None
 
 
