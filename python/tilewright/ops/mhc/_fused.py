@@ -46,7 +46,8 @@ def _pre_kernel(streams: Streams, splits: int, balancing: Balancing) -> Any:
         post_factor: T.float32,
     ) -> None:
         pre_mix = T.alloc_global((tokens, size), T.float32)
-        with T.Kernel(T.ceildiv(tokens, TOKENS), threads=256) as block:
+        with T.Kernel(T.ceildiv(tokens, TOKENS), threads=1024) as block:
+            T.annotate_min_blocks_per_sm(1)  # That leaves registers for all of a thread's loads to be in flight.
             top = block * TOKENS
             projections = T.alloc_shared((TOKENS, count), T.float32)
             for i, j in T.Parallel(TOKENS, count):

@@ -80,7 +80,7 @@ def reciprocal_rms(squares: Any, size: Any, eps: Any) -> Any:
 
 @kernel_factory
 def _reduce_kernel(splits: int, groups: int, count: int) -> Any:
-    tokens, rows = T.dynamic("tokens"), 2 * _THREADS // count
+    tokens, rows = T.dynamic("tokens"), _THREADS // next_power_of_two(count)
 
     @T.prim_func
     def mhc_reduce_partials_and_rmsnorm(
@@ -92,7 +92,8 @@ def _reduce_kernel(splits: int, groups: int, count: int) -> Any:
         size: T.float32,
         eps: T.float32,
     ) -> None:
-        with T.Kernel(T.ceildiv(tokens, rows), threads=2 * _THREADS) as block:
+        with T.Kernel(T.ceildiv(tokens, rows), threads=_THREADS) as block:
+            T.annotate_min_blocks_per_sm(4)  # That leaves registers for all of a thread's loads to be in flight.
             for i, j in T.Parallel(rows, count):
                 token, terms = block * rows + i, []
                 for group in list(range(groups)):

@@ -233,7 +233,7 @@ def mhc_post_fwd(
 def _post_backward_kernel(streams: Streams) -> Any:
     tokens, count = T.dynamic("tokens"), streams.count
     (Residual, Layer), (Post, Comb) = streams.declare(tokens), _declare_post_mixes(tokens, count)
-    parts, width, threads = cut_row(streams.hidden, THREADS)
+    parts, width, threads = cut_row(streams.hidden, 2 * THREADS)  # A block takes its parts one after another.
 
     @T.prim_func
     def mhc_post_backward(

@@ -48,24 +48,30 @@ def _kernel(experts: int, count: int, is_balanced: bool) -> Any:
             u, gradients = alloc_rows(tiling, T.float32), alloc_rows(tiling, T.float32)
             T.copy(scores[top, 0], u)
 
-            def if_chosen(i: Any, slot: Any, value: Any) -> Any:
-                return T.Select(T.And(slot < count, topk_idx[top + i, slot] >= 0), value, 0.0)
+            named, incoming, weights = (alloc_rows(slots, dtype) for dtype in (T.int64, T.float32, T.float32))
+            for source, tile in ((topk_idx, named), (grad_topk_weights, incoming), (topk_weights, weights)):
+                T.copy(source[top, 0], tile)
 
-            totals = _row_sums(slots, lambda i, j: if_chosen(i, j, scores[top + i, topk_idx[top + i, j]]))
-            dots = _row_sums(
-                slots, lambda i, j: if_chosen(i, j, grad_topk_weights[top + i, j] * topk_weights[top + i, j])
-            )
-            # Each row's slots are scattered by one thread, in order, since an expert may be named twice.
+            def if_chosen(i: Any, slot: Any, value: Any) -> Any:
+                return T.Select(T.And(slot < count, named[i, slot] >= 0), value, 0.0)
+
+            totals = _row_sums(slots, lambda i, j: if_chosen(i, j, scores[top + i, named[i, j]]))
+            dots = _row_sums(slots, lambda i, j: if_chosen(i, j, incoming[i, j] * weights[i, j]))
+            # Each row's slots are scattered by one thread, in order, since an expert may be named twice. It finds them
+            # in shared memory, so that it waits for no tensor. A slot that names no expert adds 0 to the first.
+            places, shares = T.alloc_shared(slots.shape, T.int32), T.alloc_shared(slots.shape, T.float32)
+            for i, j in T.Parallel(*slots.shape):
+                is_expert = T.And(named[i, j] >= 0, named[i, j] < experts)
+                share = (routed_scaling_factor * incoming[i, j] - dots[i]) * (1.0 / (totals[i] + SMALLEST_SUM))
+                places[i, j], shares[i, j] = (
+                    T.Select(is_expert, T.int32(named[i, j]), 0),
+                    T.Select(is_expert, share, 0.0),
+                )
             routed = T.alloc_shared(tiling.shape, T.float32)
             T.clear(routed)
             for i in T.Parallel(tiling.rows):
-                inverse = 1.0 / (totals[i] + SMALLEST_SUM)
                 for slot in T.unroll(count):
-                    expert = topk_idx[top + i, slot]
-                    if 0 <= expert < experts:
-                        routed[i, expert] += (
-                            routed_scaling_factor * grad_topk_weights[top + i, slot] - dots[i]
-                        ) * inverse
+                    routed[i, places[i, slot]] += shares[i, slot]
             T.copy(routed, gradients)
 
             if is_balanced:

@@ -74,7 +74,9 @@ def _kernel(
                 gate, up = load_halves(x, tiling.shape, top, left)
                 tile = alloc_tile(tiling, T.float32)
                 for i, j in T.Parallel(*tiling.shape):
-                    value = activate(gate[i, j], up[i, j], clamp_value if options.is_clamped else None)
+                    # Dividing 0 takes a slow path, and rows past the last token read as 0.
+                    opened = gate[i, j] if scaling is UNUSED else T.Select(top + i < tokens, gate[i, j], 1)
+                    value = activate(opened, up[i, j], clamp_value if options.is_clamped else None)
                     if options.is_weighted:
                         weight = topk_weights[slot_of(top + i, pos_to_token_topk, options)]
                         tile[i, j] = value * (weight * routed_scaling_factor)
