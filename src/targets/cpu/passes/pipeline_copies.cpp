@@ -111,7 +111,7 @@ class NextTrip {
   }
 
   std::optional<ir::Expr> of(const ir::Expr& value) const {
-    const ir::Expr next = ir::substitute(value, values_);
+    ir::Expr next = ir::substitute(value, values_);
     int64_t nodes = 0;
     const auto gives_up = [&](const ir::Expr& node) {
       return ++nodes > largest_foreseen_value || unknown_.contains(node->id);
@@ -205,7 +205,7 @@ class CopyPipeline {
         if (op.is(ops::gemm) && op.regions[1].buffer == tile) op.attributes.set("strip_stride", line_stride);
       });
     }
-    ir::rewrite_accesses(loop_.body(), [&](ir::Region place) {
+    ir::rewrite_accesses(loop_.body(), [&](const ir::Region& place) {
       return place.buffer == tile ? place_in(index_, is_in_strips ? Exprs() : place.starts) : place;
     });
 
