@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 import sys
@@ -9,7 +10,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from tilewright import _core, _import_hook
+from tilewright import _import_hook
 from tilewright.language import dtype
 
 _DYNAMO = "torch._dynamo"  # It takes over a second to import, so that is left to whoever needs it.
@@ -23,7 +24,7 @@ def keep_whole(function: Callable[..., Any]) -> None:
     _once_loaded(_allow_in_graph, function)
 
 
-def trace_factory(factory: _core.Dispatcher) -> None:
+def trace_factory(factory: Callable[..., Any]) -> None:
     """The same for a function that returns a kernel. A graph cannot hold that, so it gets `factory(...)(...)` whole."""
     _once_loaded(_defer_kernels, factory)
 
@@ -31,6 +32,12 @@ def trace_factory(factory: _core.Dispatcher) -> None:
 def keep_out(cls: type) -> None:
     """Have Dynamo end its graph at a call of an instance of `cls`, and not follow the call."""
     _once_loaded(_hide_calls, cls)
+
+
+def outside_tracing() -> contextlib.AbstractContextManager[object]:
+    """New tensors have memory in this, even while torch traces."""
+    dispatch = sys.modules.get("torch.utils._python_dispatch")
+    return dispatch._disable_current_modes() if dispatch else contextlib.nullcontext()
 
 
 def concrete(setting: Any) -> Any:

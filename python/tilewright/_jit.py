@@ -118,7 +118,8 @@ class JITImpl(_core.Dispatcher):
         self._templates: dict[Hashable, Template] = {}
         self._shortcuts: list[_shortcuts.Shortcut] = []
         # The style is not settled before the first call, but only a factory has a reason to name `prim_func`.
-        if self._staged and "prim_func" in original.__code__.co_names:
+        self._seems_a_factory = bool(self._staged) and "prim_func" in original.__code__.co_names
+        if self._seems_a_factory:
             _dynamo.trace_factory(self)
         else:
             _dynamo.keep_whole(self)

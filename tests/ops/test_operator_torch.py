@@ -187,11 +187,32 @@ def test_a_kernel_that_takes_no_tensor():
     assert [fast(start).tolist() for start in (2, 5)] == [[4, 6, 8], [10, 12, 14]]
 
 
+def test_a_tuned_factory_stays_in_the_graph():
+    checked = []
+
+    def shifted(x):
+        checked.append(x.sum().item())  # This needs a tensor that has memory.
+        return x + 1
+
+    tuned = tilewright.autotune(configs=[{"shift": 2}, {"shift": 1}], ref_prog=shifted, warmup=1, rep=1)(_shifter)
+    assert compiled(lambda x: tuned(2)(x * 2) + 1)(torch.ones(2, device=DEVICE)).tolist() == [4, 4]
+    assert checked
+
+
 @pytest.mark.filterwarnings("error:Dynamo")
-def test_a_search_happens_outside_the_graph():
-    tuned = tilewright.autotune(configs=[{"shift": 1}], warmup=1, rep=1)(_shifter)
-    fast = torch.compile(lambda x: tuned(2)(x * 2) + 1, backend=BACK_END)
-    assert fast(torch.ones(2, device=DEVICE)).tolist() == [4, 4]
+def test_a_search_on_the_callers_tensors_happens_outside_the_graph():
+    @tilewright.autotune(configs=[{"threads": 32}], warmup=1, rep=1)
+    @tilewright.jit
+    def doubled(x, threads=64):
+        x: T.Tensor((2,), T.float32)
+        y = T.empty((2,), T.float32)
+        with T.Kernel(1, threads=threads):
+            for i in T.Parallel(2):
+                y[i] = x[i] * 2
+        return y
+
+    fast = torch.compile(lambda x: doubled(x + 1) + 1, backend=BACK_END)
+    assert fast(torch.ones(2, device=DEVICE)).tolist() == [5, 5]
 
 
 @pytest.mark.parametrize("source_type, result_type", [("int4", "int32"), ("int32", "int4"), ("float32x2", "float32x2")])

@@ -30,6 +30,8 @@ class _TunedFunction:
         self._run_settings = {name: value for name, value in settings.items() if name in _RUN_SETTINGS}
         self._profile_settings = {name: value for name, value in settings.items() if name not in _RUN_SETTINGS}
         self._tuner_cache: dict[Hashable, JITKernel | None] = {}
+        if jitted._seems_a_factory:
+            _dynamo.trace_factory(self)
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         if keywords.pop("__return_kernel", False):  # TileLang's other spelling of `compile`.
@@ -117,10 +119,11 @@ class _TunedFunction:
         tuner.set_profile_args(**{"timeout": 100, **self._profile_settings})
         tuner._subject = (identify(jitted.func), fingerprint(named))
         tuner._inputs_for = own_inputs
-        return tuner.run(**self._run_settings).kernel
+        with _dynamo.outside_tracing():
+            return tuner.run(**self._run_settings).kernel
 
 
-_dynamo.keep_out(_TunedFunction)  # A search needs tensors that have memory.
+_dynamo.keep_out(_TunedFunction)  # In the eager style, a search needs the call's own tensors, with their memory.
 
 
 def autotune(
