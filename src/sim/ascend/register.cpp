@@ -9,7 +9,7 @@ namespace tilewright::sim::npu {
 
 namespace {
 
-const auto lane_widths = [] {
+const auto lane_widths = []() noexcept {
   std::array<uint8_t, static_cast<size_t>(Scalar::pointer)> widths{};
   for (size_t kind = 0; kind < widths.size(); ++kind)
     widths[kind] = (ir::Type(static_cast<Scalar>(kind)).bits() + 7) / 8;
