@@ -142,6 +142,31 @@ def test_a_load_to_the_corner_of_l1_clears_the_other_rows():
     np.testing.assert_array_equal(result, np.pad(x @ x.T, (0, 11)))
 
 
+def test_a_shorter_result_fills_the_first_rows_of_a_slice():
+    def body(result, a):
+        T.tile.fill(result, 0)
+        T.tile.gather_mask(result[:, :16], a[:2, :], "P0101")
+
+    np.testing.assert_array_equal(computed(body, A, A), np.pad(A[:2, ::2], ((0, 2), (0, 16))))
+
+
+def test_two_vector_cores_act_as_one():
+    @T.prim_func
+    def kernel(x: T.Tensor((4, 32), "float32"), y: T.Tensor((4, 32), "float32"), count: T.Tensor((1,), "int32")):
+        with T.Kernel(1, threads=2, is_npu=True):
+            rows, packed = T.alloc_ub((4, 32), "float32"), T.alloc_ub((4, 32), "float32")
+            T.copy(x, rows)
+            T.tile.fill(packed, 0)
+            T.reduce_max(rows, packed, dim=-1)
+            T.copy(packed, y)
+            T.atomic_add(count[0], 1)
+
+    count = np.zeros(1, np.int32)
+    result = tilewright.compile(kernel, out_idx=1, pass_configs={"tl.ascend_auto_sync": True})(A, count)
+    np.testing.assert_array_equal(result.ravel(), np.pad(A.max(1), (0, 124)))
+    assert count[0] == 1
+
+
 def test_select_can_repeat_its_mask():
     expected = np.where(np.tile((A > B)[:2], (2, 1)), A, B)
     np.testing.assert_array_equal(computed(calling(T.tile.select, "VSEL_CMPMASK_SPR"), A, BITS, A, B), expected)

@@ -227,3 +227,8 @@ def test_the_platform_is_that_of_the_npu_unless_it_is_given(monkeypatch, name, c
     monkeypatch.setitem(sys.modules, "torch", mock.MagicMock(**{"npu.get_device_name.return_value": name}))
     monkeypatch.setattr(tilewright._npu, "is_present", lambda: True)
     assert (tilewright._npu.platform(), tilewright._npu.platform("A3")) == (chip, "A3")
+
+
+def test_only_a_copy_from_l0c_applies_relu():
+    with pytest.raises(tilewright.CompileError, match="no Ascend device source for ReLU in a copy from UB"):
+        source_of(lambda wide, *_: T.copy(wide[0, :], wide[1, :], enable_relu=True))

@@ -9,7 +9,8 @@ namespace tilewright::sim::npu {
 
 namespace {
 
-const auto lane_widths = []() noexcept {
+// NOLINTNEXTLINE(bugprone-throwing-static-initialization): it only reads a constant table.
+const auto lane_widths = [] {
   std::array<uint8_t, static_cast<size_t>(Scalar::pointer)> widths{};
   for (size_t kind = 0; kind < widths.size(); ++kind)
     widths[kind] = (ir::Type(static_cast<Scalar>(kind)).bits() + 7) / 8;

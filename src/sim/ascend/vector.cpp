@@ -101,8 +101,7 @@ class VectorUnit {
     }
     const Tile result = compute();
     if (plan_.has_scratch) work_.port.spoil(work_.views.back());
-    if (result.count > target_.count()) fail_too_small(target_, result.count);
-    work_.write(result.count == target_.count() ? target_ : target_.first(result.count), result);
+    work_.write(leading(target_, result.count), result);
   }
 
  private:
@@ -132,10 +131,19 @@ class VectorUnit {
     }
   }
 
-  Tile source(size_t index, int64_t count) const {
-    if (sources_[index].count() < count) fail_too_small(sources_[index], count);
-    return work_.read(sources_[index].count() == count ? sources_[index] : sources_[index].first(count));
+  View leading(View view, int64_t count) const {
+    if (view.count() < count) fail_too_small(view, count);
+    if (view.count() == count) return view;
+    if (count <= view.columns || view.pitch == view.columns) return view.first(count);
+    if (count % view.columns != 0) {
+      work_.fail(format("this ends inside a row of a slice of `{}` that has gaps", view.place->buffer->name),
+                 "use whole rows, or a buffer of its own");
+    }
+    view.rows = count / view.columns;
+    return view;
   }
+
+  Tile source(size_t index, int64_t count) const { return work_.read(leading(sources_[index], count)); }
 
   static Tile repeat_blocks(const Tile& blocks, Tile result) {
     const int64_t size = ir::Type(blocks.type).bits() / 8;
@@ -238,8 +246,7 @@ class VectorUnit {
       if (tile.origins[index] != 0) result.taint(line_of(index), tile.origins[index]);
     }
     if (attributes_.flag("clear")) return result;
-    if (target_.count() < result.count) fail_too_small(target_, result.count);
-    Tile old = work_.read(target_.count() == result.count ? target_ : target_.first(result.count));
+    Tile old = work_.read(leading(target_, result.count));
     const Elementwise join(combiner == ir::Combiner::sum   ? "add"
                            : combiner == ir::Combiner::max ? "maximum"
                                                            : "minimum");

@@ -79,6 +79,9 @@ class RowSharer {
       const bool keeps_rows = find_function(name)->form != Form::special || name == "fill" || name == "cast" ||
                               name == "broadcast" || (name == "reduce" && op.attributes.integer("axis") == 1);
       if (!keeps_rows || op.attributes.flag("scratch")) return {};
+      // The results of a reduction are packed, so they lie in their own rows only if they fill the destination.
+      if (name == "reduce" && !ir::same(element_count(op.regions[0]), window_of(op.regions[1], op.span).rows))
+        return {};
     } else if (!op.is(ops::copy) && !op.is(ir::ops::fill)) {
       return {};
     }
@@ -154,9 +157,13 @@ class RowSharer {
   Block divided(Block block) {
     for (Op& op : block) {
       const std::vector<size_t> together = by_rows(op);
-      const bool leaves_ub = op.is(ops::copy)
-                                 ? is_in_ub(op.regions[0]) && !is_in_ub(op.regions[1])
-                                 : op.is(ir::ops::store) && op.regions[0].buffer->space == ir::Space::global;
+      const bool is_scalar_write = op.is(ir::ops::store) || op.is(ir::ops::atomic) || op.is(ir::ops::atomic_store);
+      const bool leaves_ub = op.is(ops::copy) ? is_in_ub(op.regions[0]) && !is_in_ub(op.regions[1])
+                                              : is_scalar_write && op.regions[0].buffer->space == ir::Space::global;
+      if (leaves_ub && !op.results.empty()) {
+        throw ir::CompileError(op.span, "with `threads=2`, the two vector cores cannot share the result of an atomic")
+            .hint("launch with `threads=1`");
+      }
       if (is_over_rows(op)) {
         divide_loop(op);
       } else if (!together.empty()) {

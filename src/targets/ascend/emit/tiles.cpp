@@ -215,6 +215,7 @@ class MoveWriter {
     if (op_.attributes.flag("transpose") && from_ != Memory::l1 && (from_ != Memory::global || to_ != Memory::l1)) {
       writer_.refuse("a transposing copy from {} to {}", from_, to_);
     }
+    if (op_.attributes.flag("relu") && from_ != Memory::l0c) writer_.refuse("ReLU in a copy from {}", from_);
     const bool fills_scales =
         to_ == Memory::l1 && writer_.kernel.placements.at(ir::storage_of(target_.buffer)).holds_scales;
     if (fills_scales && from_ != Memory::global) writer_.refuse("scales that come from {}", from_);
