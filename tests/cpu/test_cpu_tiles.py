@@ -281,3 +281,26 @@ def test_index_of_the_next_tile_does_not_grow_exponentially():
     for _ in range(4):
         places = (places * places) ^ (places * 3 + places // 2)
     np.testing.assert_array_equal(kernel(x), (x @ x)[places % 4].sum(0))
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang"])
+@pytest.mark.parametrize("dtype, width", [("float32", 1001), ("float16", 1024), ("int8", 2304)])
+def test_long_rows_of_a_large_output_go_past_the_caches(dtype, width, compiler, monkeypatch):
+    """Only some rows of 1001 are aligned, and each has a remainder. The last block prefetches outside the input."""
+    if not shutil.which(compiler):
+        pytest.skip(f"needs {compiler}")
+    monkeypatch.setenv("CC", compiler)
+    rows = T.dynamic("rows")
+
+    @T.prim_func
+    def main(X: T.Tensor((rows, width)), Y: T.Tensor((rows, width), dtype)):
+        with T.Kernel(rows, threads=128) as row:
+            for j in T.Parallel(width):
+                Y[row, j] = X[row, j]
+
+    kernel = tilewright.compile(main)
+    assert "tw_stream(&Y" in kernel.get_kernel_source()
+    for count, offset in [(3, 0), (4100, 0), (4100, 1)]:
+        x, memory = whole(count, width), np.full(count * width + 65, 99, dtype)
+        kernel(x, memory[offset:][: x.size].reshape(x.shape))
+        np.testing.assert_array_equal(memory, np.concatenate([[99] * offset, x.ravel(), [99] * (65 - offset)]))

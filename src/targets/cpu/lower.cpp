@@ -32,6 +32,7 @@ ir::Program lower(ir::Program program) {
       {"simplify", passes::simplify},
       {"version_loops", version_loops},
       {"simplify", passes::simplify},
+      {"stream_stores", stream_stores},  // Last, since only a row without guards can be sent whole.
   };
   for (ir::Kernel& kernel : program.kernels) passes::run_passes(kernel, program, pipeline);
   return program;

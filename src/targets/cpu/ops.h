@@ -25,6 +25,13 @@ inline constexpr std::array gemm_strides{"a_stride", "b_stride", "c_stride"};
 inline constexpr ir::OpInfo move{
     .name = "cpu.move", .operands = 2, .regions = 2, .access = {read, update}, .is_pure = true};
 
+// cpu.stream [tensor, tile]. Copies `stream_bytes` to an aligned place in a tensor, past the caches. Any further points
+// are of tensors, may be out of range, and have as many elements brought into the cache.
+inline constexpr ir::OpInfo stream{
+    .name = "cpu.stream", .regions = 2, .access = {write, read}, .has_extra_regions = true, .is_pure = true};
+inline constexpr int stream_bytes = 256;
+inline constexpr int stream_alignment = 16;
+
 // cpu.each_thread {first, count}. The threads run the whole body one after another, and `continue` goes
 // on to the next. A variable that the body defines is still visible after it, in each thread.
 // It exists only inside loop_over_threads.

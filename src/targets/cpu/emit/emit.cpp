@@ -161,6 +161,7 @@ class KernelEmitter {
     if (op.is(ir::ops::atomic) || op.is(ir::ops::atomic_load) || op.is(ir::ops::atomic_store)) {
       return emit_atomic(op, scope);
     }
+    if (op.is(ops::stream)) return emit_stream(op, scope);
     if (op.is(ir::ops::print)) return emit_print(op, scope);
     if (op.is(ir::ops::bind_pointer)) {
       return line("{} = (void *){};", scope.name_of(op.regions[0].buffer),
@@ -252,6 +253,15 @@ class KernelEmitter {
          is_transposed ? setting("a_stride") : 1, matrix(1), setting("b_stride"), setting("transpose_b"),
          setting("strip_stride"), matrix(2), setting("c_stride"), scope.print(op.operands[0]),
          list_of_moves(moves, scope, std::string(2 * depth_, ' ')));
+  }
+
+  void emit_stream(const ir::Op& op, const Scope& scope) {
+    const int elements = ops::stream_bytes * 8 / op.regions[0].buffer->element.bits();
+    for (const ir::Region& input : std::span(op.regions).subspan(ops::stream.regions)) {
+      line("tw_prefetch({}, {});", scope.print(ir::address(input.buffer, input.starts)),
+           elements * input.buffer->element.bits() / 8);
+    }
+    line("tw_stream(&{}, &{}, {});", scope.element(op.regions[0]), scope.element(op.regions[1]), ops::stream_bytes);
   }
 
   void emit_atomic(const ir::Op& op, Scope& outer) {

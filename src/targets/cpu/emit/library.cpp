@@ -27,7 +27,7 @@ void for_each_helper_name(std::string_view text, FunctionRef<void(std::string_vi
 
 Paragraphs read_library() {
   Paragraphs paragraphs;
-  for (std::string_view text : {number_helpers, math_helpers, gemm_helpers}) {
+  for (std::string_view text : {number_helpers, math_helpers, gemm_helpers, memory_helpers}) {
     while (text.find_first_not_of('\n') != std::string_view::npos) {
       text.remove_prefix(text.find_first_not_of('\n'));
       const std::string_view paragraph = text.substr(0, std::min(text.find("\n\n"), text.size() - 1));

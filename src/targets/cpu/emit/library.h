@@ -24,5 +24,6 @@ std::string_view c_type(ir::Scalar scalar);
 extern const std::string_view number_helpers;
 extern const std::string_view math_helpers;
 extern const std::string_view gemm_helpers;
+extern const std::string_view memory_helpers;
 
 }  // namespace tilewright::cpu

@@ -54,6 +54,9 @@ static void *tw_work(void *argument) {
       if (code != 0) problem = job->kernel->assertions[code - 1];
     }
   }
+#if defined(__x86_64__)
+  __builtin_ia32_sfence();  // For stores that went past the caches.
+#endif
   if (problem) __atomic_store_n(&job->problem, problem, __ATOMIC_RELAXED);
   free(arena);
   return NULL;

@@ -39,6 +39,13 @@ std::byte* arena_of(int64_t bytes) {
   return static_cast<std::byte*>(arena.memory.get());
 }
 
+// Nothing else orders them before what tells another thread that the blocks are done.
+void finish_streamed_stores() {
+#if defined(__x86_64__)
+  __builtin_ia32_sfence();
+#endif
+}
+
 class LoadedKernel {
  public:
   LoadedKernel(const ir::Program& program, const ir::Kernel& kernel, EmittedKernel emitted,
@@ -63,6 +70,7 @@ class LoadedKernel {
     run_in_parallel(blocks, is_brief ? 1 : thread_count(), [&](int64_t first, int64_t end) {
       const auto start = std::chrono::steady_clock::now();
       run_blocks(slots, grid, processors, first, end, failure);
+      finish_streamed_stores();
       const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
       if (first == 0) seconds_per_block_ = elapsed.count() / static_cast<double>(end);
     });

@@ -125,4 +125,10 @@ bool follows(const ir::Expr& value, const ir::Expr& index) {
   return slope == 1;
 }
 
+bool walks_along_row(const Exprs& indices, const ir::Expr& index) {
+  const auto uses_index = [&](const ir::Expr& other) { return ir::uses(other, index); };
+  return !indices.empty() && follows(indices.back(), index) &&
+         std::none_of(indices.begin(), indices.end() - 1, uses_index);
+}
+
 }  // namespace tilewright::cpu

@@ -48,4 +48,7 @@ ir::Expr without_widening(const ir::Expr& value);
 // Whether `value` is `index` plus something that does not depend on it.
 bool follows(const ir::Expr& value, const ir::Expr& index);
 
+// Whether the last of the indices follows `index`, and no other depends on it.
+bool walks_along_row(const Exprs& indices, const ir::Expr& index);
+
 }  // namespace tilewright::cpu

@@ -31,12 +31,6 @@ bool is_second_name(const Definition& definition) {
          std::ranges::equal(value->operands, definition.indices, ir::ExprSame{});
 }
 
-bool walks_along_row(const Exprs& indices, const ir::Expr& index) {
-  const auto uses_index = [&](const ir::Expr& other) { return ir::uses(other, index); };
-  return !indices.empty() && follows(indices.back(), index) &&
-         std::none_of(indices.begin(), indices.end() - 1, uses_index);
-}
-
 // The value must vectorise where it goes, and leave the reader as fast as it was.
 bool is_worth_forwarding(const Definition& definition) {
   const ir::Expr& value = definition.value;

@@ -60,4 +60,7 @@ void guard_tiles(ir::Kernel& kernel, const ir::Program& program);
 // Gives innermost loops a second version without the tests that hold from their first trip to their last.
 void version_loops(ir::Kernel& kernel, const ir::Program& program);
 
+// Sends long rows of large outputs past the caches.
+void stream_stores(ir::Kernel& kernel, const ir::Program& program);
+
 }  // namespace tilewright::cpu
