@@ -115,16 +115,16 @@ def describe(row: Row) -> str:
     return f"{figures}  {row['program']}{failure}"
 
 
-def summarize(rows: list[Row]) -> Row:
-    compared = [row for row in rows if "error" not in row]
+def summarize(rows: dict[str, Row]) -> Row:
+    compared = [row for row in rows.values() if "error" not in row]
     ratios = {name: [row[name] for row in compared] for name in ("speed_ratio", "compile_ratio")}
     means = {name: statistics.geometric_mean(values) for name, values in ratios.items() if values}
     return {"compared": len(compared), "failed": len(rows) - len(compared), **means}
 
 
-def save(rows: list[Row], path: Path | None) -> None:
+def save(rows: dict[str, Row], path: Path | None) -> None:
     if path:
-        path.write_text(json.dumps({**summarize(rows), "programs": rows}, indent=1) + "\n")
+        path.write_text(json.dumps({**summarize(rows), "programs": [*rows.values()]}, indent=1) + "\n")
 
 
 def save_sources(row: Row, folder: Path | None) -> None:
@@ -136,8 +136,16 @@ def save_sources(row: Row, folder: Path | None) -> None:
                 (folder / f"{Path(shlex.split(row['program'])[0]).stem}.{index}.{compiler}.cu").write_text(source)
 
 
-def measure(options: argparse.Namespace, scratch: str, cleanup: contextlib.ExitStack) -> list[Row]:
-    runs: dict[str, list[Run]] = {program: [] for program in options.programs}
+def measure(rows: dict[str, Row], options: argparse.Namespace, programs: list[str]) -> None:
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as cleanup:
+        runs = time_programs(rows, options, programs, scratch, cleanup)
+        time_cached_starts(rows, options, runs, scratch, cleanup)
+
+
+def time_programs(
+    rows: dict[str, Row], options: argparse.Namespace, programs: list[str], scratch: str, cleanup: contextlib.ExitStack
+) -> dict[str, list[Run]]:
+    runs: dict[str, list[Run]] = {program: [] for program in programs}
     for program, pair in runs.items():
         for compiler in COMPILERS:
             pair.append(Run(program, compiler, scratch, options))
@@ -147,41 +155,41 @@ def measure(options: argparse.Namespace, scratch: str, cleanup: contextlib.ExitS
             cleanup.callback(run.stop)
     deadline = time.monotonic() + options.timeout
     ready = [run for pair in runs.values() for run in pair if run.collect("ready.json", deadline)]
-    for program, pair in runs.items():  # One that lost its memory to its neighbours runs again, now that they are idle.
-        for index, compiler in enumerate(COMPILERS):
-            if "OutOfMemory" in pair[index].result.get("error", ""):
-                pair[index].stop()
-                run = pair[index] = Run(program, compiler, scratch, options)
-                cleanup.callback(run.process.wait)
-                cleanup.callback(run.stop)
-                ready += [run] * run.collect("ready.json", time.monotonic() + options.timeout)
 
     print(f"{'GPU microseconds':>22}{'compile seconds':>30}\n" + " Tilewright   TileLang   ratio" * 2)
-    rows = []
     for program, pair in runs.items():
         for run in filter(ready.__contains__, pair):
             run.time_kernels(options.kernel_timeout)
-        rows.append(compare(program, *(run.result for run in pair)))
-        save_sources(rows[-1], options.sources)
-        print(describe(rows[-1]), flush=True)
+        row = rows[program] = compare(program, *(run.result for run in pair))
+        save_sources(row, options.sources)
+        print(describe(row), flush=True)
         save(rows, options.json)
-
     for pair in runs.values():
         for run in pair:
             run.stop()
+    return runs
+
+
+def time_cached_starts(
+    rows: dict[str, Row],
+    options: argparse.Namespace,
+    runs: dict[str, list[Run]],
+    scratch: str,
+    cleanup: contextlib.ExitStack,
+) -> None:
     reruns = [Run(program, "tilewright", scratch, options, pair[0].cache) for program, pair in runs.items()]
     for run in reruns:
         cleanup.callback(run.process.wait)
         cleanup.callback(run.stop)
     print("\nmilliseconds to start a cached kernel")
     deadline = time.monotonic() + options.timeout
-    for row, run in zip(rows, reruns, strict=True):
+    for program, run in zip(runs, reruns, strict=True):
+        row = rows[program]
         if run.collect("ready.json", deadline) and "error" not in run.result and run.result["compiles"]:
             row["cached_milliseconds"] = 1e3 * compile_seconds(run.result) / run.result["compiles"]
             row["cached"] = run.result
             print(f"{row['cached_milliseconds']:11.1f}  {row['program']}", flush=True)
             save(rows, options.json)
-    return rows
 
 
 def main() -> int:
@@ -205,8 +213,12 @@ def main() -> int:
             parser.error(f"{options.folder} has no file {shlex.split(program)[0]}")
 
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # So that the programs are stopped too.
-    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as cleanup:
-        summary = summarize(measure(options, scratch, cleanup))
+    rows: dict[str, Row] = {}
+    measure(rows, options, options.programs)
+    # Programs hold their tensors until they are timed. One that found too little memory runs again, alone.
+    for program in [program for program, row in rows.items() if "OutOfMemory" in row.get("error", "")]:
+        measure(rows, options, [program])
+    summary = summarize(rows)
     if summary["compared"]:
         print(
             f"{summary['speed_ratio']:30.2f}{summary['compile_ratio']:30.2f}  geometric mean of {summary['compared']}"
