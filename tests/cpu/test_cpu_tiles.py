@@ -208,6 +208,82 @@ def test_copy_of_a_tile_that_then_changes_is_kept():
     np.testing.assert_array_equal(tilewright.compile(main, out_idx=-1)(x), 7 * x)
 
 
+def test_tile_that_the_next_trip_reads_through_a_removed_copy_is_kept():
+    """Once `before` is gone, its reader is all that shows `latest` to be read ahead of its definition."""
+
+    @T.prim_func
+    def main(X: T.Tensor((4, 128)), Y: T.Tensor((4, 128)), Z: T.Tensor((4, 128))):
+        with T.Kernel(1, threads=32):
+            latest, before = T.alloc_fragment((128,), T.float32), T.alloc_fragment((128,), T.float32)
+            for step in T.serial(4):
+                T.copy(latest, before)
+                if step > 0:
+                    T.copy(before, Y[step, :])
+                T.copy(X[step, :], latest)
+                T.copy(latest, Z[step, :])
+
+    kernel = tilewright.compile(main)
+    x, y, z = whole(4, 128), whole(4, 128, seed=1), whole(4, 128, seed=2)
+    assert tiles_in(kernel) == {"latest"}
+    kernel(x, y, z)
+    np.testing.assert_array_equal(y[1:], x[:-1])
+    np.testing.assert_array_equal(z, x)
+
+
+@pytest.mark.parametrize("overwritten, kept", [(0, {"before"}), (1, {"before"}), (2, set())])
+def test_copy_is_kept_if_its_source_changes_before_its_last_reader(overwritten, kept):
+    @T.macro
+    def double(tile, place):
+        if place == overwritten:
+            for j in T.Parallel(128):
+                tile[j] *= 2
+
+    @T.prim_func
+    def main(X: T.Tensor((128,)), Y: T.Tensor((3, 128))):
+        with T.Kernel(1, threads=32):
+            now, before = T.alloc_fragment((128,), T.float32), T.alloc_fragment((128,), T.float32)
+            T.copy(X, now)
+            T.copy(now, before)
+            double(now, 0)
+            T.copy(before, Y[0, :])
+            double(now, 1)
+            T.copy(before, Y[1, :])
+            double(now, 2)
+            T.copy(now, Y[2, :])
+
+    kernel = tilewright.compile(main, out_idx=-1)
+    x = whole(128)
+    assert tiles_in(kernel) == {"now", *kept}
+    np.testing.assert_array_equal(kernel(x), [x, x, 2 * x])
+
+
+def test_every_tile_of_a_long_block_is_removed():
+    count = 60
+
+    @T.macro
+    def add_rows(X, Y, row):
+        first, total = T.alloc_fragment((128,), T.float32), T.alloc_fragment((128,), T.float32)
+        T.copy(X[row, :], first)
+        for j in T.Parallel(128):
+            total[j] = first[j] + X[row + 1, j]
+        T.copy(total, Y[row, :])
+
+    def add_all_rows(X, Y, start):
+        for row in range(count):
+            add_rows(X, Y, start + row)
+
+    @T.prim_func
+    def main(X: T.Tensor((2 * count + 1, 128)), Y: T.Tensor((2 * count, 128))):
+        with T.Kernel(1, threads=32):
+            for half in T.serial(2):
+                add_all_rows(X, Y, half * count)
+
+    kernel = tilewright.compile(main, out_idx=-1)
+    x = whole(2 * count + 1, 128)
+    assert tiles_in(kernel) == set()
+    np.testing.assert_array_equal(kernel(x), x[:-1] + x[1:])
+
+
 def test_forwarded_value_is_still_rounded_to_its_tile():
     @T.prim_func
     def main(X: T.Tensor((256,)), Y: T.Tensor((256,))):

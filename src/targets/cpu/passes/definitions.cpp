@@ -1,6 +1,7 @@
 #include "targets/cpu/passes/definitions.h"
 
 #include <algorithm>
+#include <iterator>
 #include <limits>
 
 #include "arith/linear.h"
@@ -71,6 +72,11 @@ void collect_reads(const ir::Op& op, const arith::Facts& facts, TileRead site, D
   }
 }
 
+void for_each_storage(const ir::Op& op, FunctionRef<void(const ir::Buffer&)> visit) {
+  ir::for_each_access(op,
+                      [&](const ir::Region& place, ir::Access, const ir::Op&) { visit(ir::storage_of(place.buffer)); });
+}
+
 }  // namespace
 
 ir::Expr Definition::value_at(const Exprs& element) const {
@@ -81,29 +87,43 @@ ir::Expr Definition::value_at(const Exprs& element) const {
   return ir::substitute(value, values);
 }
 
-Definitions::Definitions(const ir::Kernel& kernel) {
-  for (const ir::Op& op : kernel.body) {
-    ir::for_each_access(
-        op, [&](const ir::Region& place, ir::Access, const ir::Op&) { ++accesses_[ir::storage_of(place.buffer)]; });
+AccessCounts count_accesses(const ir::Kernel& kernel) {
+  AccessCounts counts;
+  for (const ir::Op& op : kernel.body) for_each_storage(op, [&](const ir::Buffer& storage) { ++counts[storage]; });
+  return counts;
+}
+
+Definitions::Definitions(AccessCounts& in_kernel, const ir::Block& block, arith::Facts facts)
+    : in_kernel_(in_kernel), block_(block) {
+  for (size_t position = 0; position < block.size(); ++position) {
+    for_each_storage(block[position], [&](const ir::Buffer& storage) { positions_[storage].insert(position); });
+    facts_.push_back(facts);
+    facts.step_over(block[position]);
   }
 }
 
-std::optional<Definition> Definitions::at(const ir::Block& block, size_t position, arith::Facts facts) const {
-  std::optional<Definition> definition = match_definition(block[position]);
+std::optional<Definition> Definitions::at(size_t position) const {
+  std::optional<Definition> definition = match_definition(block_[position]);
   if (!definition) return std::nullopt;
-  const size_t others = accesses_.at(definition->tile) - 1;
-  size_t seen = 0;
-  for (definition->end = position + 1; seen < others && definition->end < block.size(); ++definition->end) {
-    const ir::Op& op = block[definition->end];
-    const size_t seen_before = seen;
-    ir::for_each_access(op, [&](const ir::Region& place, ir::Access, const ir::Op&) {
-      seen += ir::storage_of(place.buffer) == definition->tile ? 1 : 0;
-    });
-    if (seen != seen_before) collect_reads(op, facts, {}, *definition);
-    if (seen != definition->reads.size()) return std::nullopt;
-    facts.step_over(op);
-  }
-  return seen == others ? definition : std::nullopt;
+  const std::multiset<size_t>& accesses = positions_.at(definition->tile);
+  if (*accesses.begin() != position || accesses.size() != in_kernel_.at(definition->tile)) return std::nullopt;
+  std::unique_copy(accesses.upper_bound(position), accesses.end(), std::back_inserter(definition->readers));
+  for (const size_t reader : definition->readers) collect_reads(block_[reader], facts_[reader], {}, *definition);
+  return definition->reads.size() + 1 == accesses.size() ? definition : std::nullopt;
+}
+
+void Definitions::forget(size_t position) {
+  for_each_storage(block_[position], [&](const ir::Buffer& storage) {
+    --in_kernel_[storage];
+    positions_[storage].erase(position);
+  });
+}
+
+void Definitions::recount(size_t position) {
+  for_each_storage(block_[position], [&](const ir::Buffer& storage) {
+    ++in_kernel_[storage];
+    positions_[storage].insert(position);
+  });
 }
 
 ir::Expr without_widening(const ir::Expr& value) {

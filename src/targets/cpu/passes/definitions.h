@@ -4,6 +4,7 @@
 
 #include <map>
 #include <optional>
+#include <set>
 
 #include "arith/facts.h"
 #include "targets/cpu/passes/tiles.h"
@@ -25,21 +26,33 @@ struct Definition {
   Exprs indices;  // For each axis, a loop's index, or 0 if the axis has one element.
   ir::Expr value;
   std::vector<TileRead> reads;  // All of them. They point into the block, and last until it is edited.
-  size_t end = 0;               // The position after the last statement that reads the tile.
+  std::vector<size_t> readers;  // The positions of the block's statements that hold them, in order.
 
   ir::Expr value_at(const Exprs& element) const;
 };
 
+using AccessCounts = std::map<ir::Buffer, size_t, ir::BufferOrder>;  // By storage.
+AccessCounts count_accesses(const ir::Kernel& kernel);
+
+// Those of one block, whose statements must keep their positions meanwhile.
 class Definitions {
  public:
-  explicit Definitions(const ir::Kernel& kernel);
+  // `facts` are those in front of the block.
+  Definitions(AccessCounts& in_kernel, const ir::Block& block, arith::Facts facts);
 
   // Nothing unless the statement is the tile's only write, and every other access is a plain read later in the block.
-  // `facts` are those in front of the statement.
-  std::optional<Definition> at(const ir::Block& block, size_t position, arith::Facts facts) const;
+  std::optional<Definition> at(size_t position) const;
+  const arith::Facts& facts_before(size_t position) const { return facts_[position]; }
+
+  // These go around an edit that changes a statement's accesses.
+  void forget(size_t position);
+  void recount(size_t position);
 
  private:
-  std::map<ir::Buffer, size_t, ir::BufferOrder> accesses_;  // By storage.
+  AccessCounts& in_kernel_;
+  const ir::Block& block_;
+  std::vector<arith::Facts> facts_;
+  std::map<ir::Buffer, std::multiset<size_t>, ir::BufferOrder> positions_;  // One for each access to the storage.
 };
 
 // The operand of a conversion that `cpu.move` can do, and otherwise the value itself.

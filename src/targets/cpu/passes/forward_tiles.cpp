@@ -63,67 +63,100 @@ bool is_worth_forwarding(const Definition& definition) {
 }
 
 // Beside a product, a copy from a tensor is free, and stays so only if its reader is such a copy too.
-bool is_left_for_a_product(const ir::Block& block, const Definition& definition) {
+bool is_left_for_a_product(const Definition& definition) {
   const auto is_copy = [](const ir::Expr& value) { return without_widening(value).is(ir::ExprKind::load); };
   return is_copy(definition.value) && without_widening(definition.value)->buffer->space == ir::Space::global &&
-         std::ranges::any_of(block, [](const ir::Op& op) { return op.is(ops::gemm); }) &&
          !std::ranges::all_of(definition.reads,
                               [&](const TileRead& read) { return is_copy(read.statement->operands[0]); });
 }
 
-class Forwarder {
+// Which of a block's statements write what.
+class WritePositions {
  public:
-  Forwarder(ir::Kernel& kernel, const ir::Program& program)
-      : kernel_(kernel),
-        constant_tensors_(passes::read_only_tensors(kernel, program)),
-        definitions_(kernel),
-        may_pass_stores_(program.options.allows(late_tensor_reads)) {}
-
-  void visit(ir::Block& block, arith::Facts facts) {
-    for (size_t position = 0; position < block.size();) {
-      const std::optional<Definition> definition = definitions_.at(block, position, facts);
-      if (definition && (is_second_name(*definition) || is_worth_forwarding(*definition)) &&
-          !is_left_for_a_product(block, *definition) && keeps_its_value(block, position, *definition)) {
-        forward(block, *definition);
-        block.erase(block.begin() + static_cast<ptrdiff_t>(position));
-        std::erase_if(kernel_.buffers,
-                      [&](const ir::Buffer& buffer) { return ir::storage_of(buffer) == definition->tile; });
-        definitions_ = Definitions(kernel_);
-        continue;
+  explicit WritePositions(const ir::Block& block) {
+    for (size_t position = 0; position < block.size(); ++position) {
+      for (const ir::Buffer& storage : passes::effects_of(block[position]).writes) {
+        (storage->space == ir::Space::global ? of_tensors_ : of_tiles_[storage]).insert(position);
       }
-      ir::Op& op = block[position++];
-      for (size_t inner = 0; inner < op.blocks.size(); ++inner) visit(op.blocks[inner], facts.inside(op, inner));
-      facts.step_over(op);
     }
+  }
+
+  // Whether a statement from `first` to `last` writes that tile or, given a tensor, any tensor.
+  bool has_any(const ir::Buffer& storage, size_t first, size_t last) {
+    const std::set<size_t>& positions = storage->space == ir::Space::global ? of_tensors_ : of_tiles_[storage];
+    return positions.lower_bound(first) != positions.upper_bound(last);
   }
 
  private:
-  bool keeps_its_value(const ir::Block& block, size_t position, const Definition& definition) const {
-    passes::Effects meanwhile;
-    for (size_t later = position + 1; later < definition.end; ++later) meanwhile.add(passes::effects_of(block[later]));
-    const auto is_tensor = [](const ir::Buffer& buffer) { return buffer->space == ir::Space::global; };
-    const bool tensors_are_safe = may_pass_stores_ || std::ranges::none_of(meanwhile.writes, is_tensor);
-    return std::ranges::all_of(passes::effects_of(block[position]).reads, [&](const ir::Buffer& source) {
-      return is_tensor(source) ? tensors_are_safe && constant_tensors_.contains(source)
-                               : !meanwhile.writes.contains(source);
-    });
-  }
+  std::set<size_t> of_tensors_;
+  std::map<ir::Buffer, std::set<size_t>, ir::BufferOrder> of_tiles_;
+};
 
-  static void forward(ir::Block& block, const Definition& definition) {
-    if (is_second_name(definition)) {
-      return ir::rewrite_accesses(block, [&](ir::Region place) {
-        if (place.buffer == definition.tile) place.buffer = definition.value->buffer;
-        return place;
-      });
-    }
-    ir::rewrite_exprs(block, [&](const ir::Expr& node) {
+void take_from_source(ir::Op& reader, const Definition& definition) {
+  ir::Block alone;
+  alone.push_back(std::move(reader));
+  if (is_second_name(definition)) {
+    ir::rewrite_accesses(alone, [&](ir::Region place) {
+      if (place.buffer == definition.tile) place.buffer = definition.value->buffer;
+      return place;
+    });
+  } else {
+    ir::rewrite_exprs(alone, [&](const ir::Expr& node) {
       return node->buffer == definition.tile ? definition.value_at(node->operands) : node;
     });
   }
+  reader = std::move(alone[0]);
+}
 
-  ir::Kernel& kernel_;
+class Forwarder {
+ public:
+  Forwarder(const ir::Kernel& kernel, const ir::Program& program)
+      : constant_tensors_(passes::read_only_tensors(kernel, program)),
+        accesses_(count_accesses(kernel)),
+        may_pass_stores_(program.options.allows(late_tensor_reads)) {}
+
+  void visit(ir::Block& block, const arith::Facts& facts) {
+    Definitions definitions(accesses_, block, facts);
+    WritePositions writes(block);
+    const bool has_product = std::ranges::any_of(block, [](const ir::Op& op) { return op.is(ops::gemm); });
+    ir::Block kept;
+    for (size_t position = 0; position < block.size(); ++position) {
+      ir::Op& op = block[position];
+      const std::optional<Definition> definition = definitions.at(position);
+      if (definition && (is_second_name(*definition) || is_worth_forwarding(*definition)) &&
+          !(has_product && is_left_for_a_product(*definition)) && keeps_its_value(op, position, *definition, writes)) {
+        for (const size_t reader : definition->readers) {
+          definitions.forget(reader);
+          take_from_source(block[reader], *definition);
+          definitions.recount(reader);
+        }
+        definitions.forget(position);
+        removed_.insert(definition->tile);
+        continue;
+      }
+      for (size_t inner = 0; inner < op.blocks.size(); ++inner) {
+        visit(op.blocks[inner], definitions.facts_before(position).inside(op, inner));
+      }
+      kept.push_back(std::move(op));
+    }
+    block = std::move(kept);
+  }
+
+  bool has_removed(const ir::Buffer& buffer) const { return removed_.contains(ir::storage_of(buffer)); }
+
+ private:
+  bool keeps_its_value(const ir::Op& op, size_t position, const Definition& definition, WritePositions& writes) const {
+    const size_t last = definition.readers.empty() ? position : definition.readers.back();
+    return std::ranges::all_of(passes::effects_of(op).reads, [&](const ir::Buffer& source) {
+      const bool passes_a_write = writes.has_any(source, position + 1, last);
+      if (source->space != ir::Space::global) return !passes_a_write;
+      return constant_tensors_.contains(source) && (may_pass_stores_ || !passes_a_write);
+    });
+  }
+
   passes::BufferSet constant_tensors_;
-  Definitions definitions_;
+  AccessCounts accesses_;
+  passes::BufferSet removed_;
   bool may_pass_stores_;
 };
 
@@ -131,7 +164,9 @@ class Forwarder {
 
 void forward_tiles(ir::Kernel& kernel, const ir::Program& program) {
   if (binds_pointers(kernel)) return;
-  Forwarder(kernel, program).visit(kernel.body, arith::Facts(program, kernel));
+  Forwarder forwarder(kernel, program);
+  forwarder.visit(kernel.body, arith::Facts(program, kernel));
+  std::erase_if(kernel.buffers, [&](const ir::Buffer& buffer) { return forwarder.has_removed(buffer); });
 }
 
 }  // namespace tilewright::cpu

@@ -19,27 +19,30 @@ namespace tilewright::cpu {
 namespace {
 
 // Takes the statements that need not be in the loop out of it.
-ir::Block take_invariant_tiles(ir::Op& loop, const Definitions& definitions,
-                               const passes::BufferSet& constant_tensors) {
+ir::Block take_invariant_tiles(ir::Op& loop, AccessCounts& accesses, const passes::BufferSet& constant_tensors) {
   ir::Block taken;
   ir::Block& body = loop.body();
-  Exprs varying = loop.results;
+  std::set<ir::Expr, ir::ExprOrder> varying(loop.results.begin(), loop.results.end());
   passes::BufferSet written = passes::effects_of(loop).writes;
   const auto can_change = [&](const ir::Buffer& source) {
     return source->space == ir::Space::global ? !constant_tensors.contains(source) : written.contains(source);
   };
-  for (size_t position = 0; position < body.size();) {
-    const std::optional<Definition> definition = definitions.at(body, position, {});
-    if (!definition || std::ranges::any_of(passes::effects_of(body[position]).reads, can_change) ||
-        std::ranges::any_of(varying, [&](const ir::Expr& variable) { return ir::uses(definition->value, variable); })) {
-      varying.insert(varying.end(), body[position].results.begin(), body[position].results.end());
-      ++position;
+  const Definitions definitions(accesses, body, {});
+  ir::Block kept;
+  for (size_t position = 0; position < body.size(); ++position) {
+    ir::Op& op = body[position];
+    const std::optional<Definition> definition = definitions.at(position);
+    if (!definition || std::ranges::any_of(passes::effects_of(op).reads, can_change) ||
+        ir::any_node(definition->value,
+                     [&](const ir::Expr& node) { return node.is(ir::ExprKind::variable) && varying.contains(node); })) {
+      varying.insert(op.results.begin(), op.results.end());
+      kept.push_back(std::move(op));
       continue;
     }
     written.erase(definition->tile);
-    taken.push_back(std::move(body[position]));
-    body.erase(body.begin() + static_cast<ptrdiff_t>(position));
+    taken.push_back(std::move(op));
   }
+  body = std::move(kept);
   return taken;
 }
 
@@ -47,11 +50,11 @@ ir::Block take_invariant_tiles(ir::Op& loop, const Definitions& definitions,
 
 void hoist_tiles(ir::Kernel& kernel, const ir::Program& program) {
   if (binds_pointers(kernel)) return;
-  const Definitions definitions(kernel);
+  AccessCounts accesses = count_accesses(kernel);
   const passes::BufferSet constant_tensors = passes::read_only_tensors(kernel, program);
   ir::rewrite_ops(kernel.body, [&](ir::Op op, ir::Block& out) {
     if (op.is(ir::ops::loop) && !is_innermost_loop(op)) {
-      ir::append(out, take_invariant_tiles(op, definitions, constant_tensors));
+      ir::append(out, take_invariant_tiles(op, accesses, constant_tensors));
     }
     out.push_back(std::move(op));
   });

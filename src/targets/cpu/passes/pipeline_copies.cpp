@@ -130,17 +130,17 @@ class CopyPipeline {
   CopyPipeline(ir::Kernel& kernel, ir::Op& loop, ir::Block& before)
       : kernel_(kernel), loop_(loop), index_(loop.results[0]), before_(before) {}
 
-  void run(const Definitions& definitions, const passes::BufferSet& constant_tensors, arith::Facts facts) {
+  void run(AccessCounts& accesses, const passes::BufferSet& constant_tensors, const arith::Facts& facts) {
     ir::Block& body = loop_.body();
+    const Definitions definitions(accesses, body, facts);
     NextTrip next(index_);
     for (size_t position = 0; position < body.size(); ++position) {
-      const std::optional<Definition> definition = definitions.at(body, position, facts);
+      const std::optional<Definition> definition = definitions.at(position);
       std::optional<SourceBox> box = definition ? box_copied_by(*definition) : std::nullopt;
       if (definition && box && constant_tensors.contains(ir::storage_of(box->region.buffer)) && advance(*box, next)) {
         pipeline(position, *definition, *box);
       }
       next.step_over(body[position]);
-      facts.step_over(body[position]);
     }
     ir::Block merged;
     for (size_t position = 0; position < body.size(); ++position) {
@@ -239,13 +239,13 @@ class CopyPipeline {
 
 void pipeline_copies(ir::Kernel& kernel, const ir::Program& program) {
   if (binds_pointers(kernel) || !program.options.allows("pipelining")) return;
-  const Definitions definitions(kernel);
+  AccessCounts accesses = count_accesses(kernel);
   const passes::BufferSet constant_tensors = passes::read_only_tensors(kernel, program);
   passes::rewrite_with_facts(
       kernel.body, arith::Facts(program, kernel), [&](ir::Op op, const arith::Facts& facts, ir::Block& out) {
         const auto is_product = [](const ir::Op& inner) { return inner.is(ops::gemm); };
         if (op.is(ir::ops::loop) && op.results[0].type().is_signed() && std::ranges::any_of(op.body(), is_product)) {
-          CopyPipeline(kernel, op, out).run(definitions, constant_tensors, facts.inside(op));
+          CopyPipeline(kernel, op, out).run(accesses, constant_tensors, facts.inside(op));
         }
         out.push_back(std::move(op));
       });
