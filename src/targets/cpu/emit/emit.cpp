@@ -141,9 +141,9 @@ class KernelEmitter {
     }
   }
 
-  void emit_nested(const ir::Block& block, Scope scope) {
+  void emit_nested(const ir::Block& block, Scope& scope) {
     ++depth_;
-    emit(block, scope);
+    scope.nest([&] { emit(block, scope); });
     --depth_;
   }
 
@@ -154,12 +154,13 @@ class KernelEmitter {
     }
     if (op.is(ir::ops::store)) return emit_store(op.regions[0], scope.print(op.operands[0]), scope);
     if (op.is(ir::ops::loop) && emit_row_conversion(op, scope)) return;
-    if (op.is(ir::ops::loop)) return emit_loop(op, scope);
+    if (op.is(ir::ops::loop)) return scope.nest([&] { emit_loop(op, scope); });
     if (op.is(ir::ops::while_loop) || op.is(ir::ops::branch)) return emit_conditional(op, scope);
     if (ir::is_loop_jump(op)) return line("{};", op.info->name);
     if (op.is(ir::ops::exit_thread)) return line("return 0;");
     if (op.is(ir::ops::atomic) || op.is(ir::ops::atomic_load) || op.is(ir::ops::atomic_store)) {
-      return emit_atomic(op, scope);
+      if (!op.results.empty()) line("{};", declaration(op.results[0], scope));
+      return scope.nest([&] { emit_atomic(op, scope); });
     }
     if (op.is(ops::stream)) return emit_stream(op, scope);
     if (op.is(ir::ops::print)) return emit_print(op, scope);
@@ -198,7 +199,7 @@ class KernelEmitter {
     return true;
   }
 
-  void emit_loop(const ir::Op& loop, Scope scope) {
+  void emit_loop(const ir::Op& loop, Scope& scope) {
     const ir::Expr& index = loop.results[0];
     const ir::Expr& extent = loop.operands[0];
     std::string limit = scope.print(extent).at_least(Code::sum);
@@ -210,11 +211,11 @@ class KernelEmitter {
     const std::string declared = declaration(index, scope);
     line("for ({0} = 0; {1} < {2}; ++{1}) {{", declared, scope.print(index), limit);
     scope.enter_loop(index, extent);
-    emit_nested(loop.body(), std::move(scope));
+    emit_nested(loop.body(), scope);
     line(extent->reads_memory ? "}} }}" : "}}");
   }
 
-  void emit_conditional(const ir::Op& op, const Scope& scope) {
+  void emit_conditional(const ir::Op& op, Scope& scope) {
     line("{} ({}) {{", op.info->name, scope.print(op.operands[0]));
     emit_nested(op.blocks[0], scope);
     if (op.blocks.size() > 1 && !op.blocks[1].empty()) {
@@ -264,15 +265,12 @@ class KernelEmitter {
     line("tw_stream(&{}, &{}, {});", scope.element(op.regions[0]), scope.element(op.regions[1]), ops::stream_bytes);
   }
 
-  void emit_atomic(const ir::Op& op, Scope& outer) {
+  void emit_atomic(const ir::Op& op, Scope& scope) {
     const ir::Type type = op.regions[0].buffer->element;
     if (type.bits() == 4) throw ir::CompileError(op.span, "there are no atomic operations on {}", type);
-    const std::string place = "&" + outer.element(op.regions[0]).text;
-    const std::string value = op.operands.empty() ? "" : outer.print(op.operands[0]).text;
+    const std::string place = "&" + scope.element(op.regions[0]).text;
+    const std::string value = op.operands.empty() ? "" : scope.print(op.operands[0]).text;
     const std::string order = memory_order(op);
-    if (!op.results.empty()) line("{};", declaration(op.results[0], outer));
-
-    Scope scope = outer;
     const ir::Expr previous = ir::variable("previous", type);
     const ir::Expr given = ir::variable("given", type);
     const std::string previous_name = scope.declare(previous);

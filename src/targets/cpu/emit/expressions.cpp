@@ -110,6 +110,26 @@ int mantissa_bits(Type type) {
 
 }  // namespace
 
+const std::string& Scope::declare(uint64_t id, std::string_view wanted) {
+  const auto [entry, is_new] = names_.emplace(id, taken_.claim(wanted));
+  if (!is_new) ir::internal_error("`{}` is declared twice", wanted);
+  declared_.push_back(id);
+  return entry->second;
+}
+
+void Scope::nest(FunctionRef<void()> body) {
+  const size_t outer_names = declared_.size();
+  const Expr outer_index = loop_index_;
+  const int64_t outer_step = longest_even_step_;
+  body();
+  // A name may now go to another variable, so a stray use of this one must fail, and not print it.
+  for (; declared_.size() > outer_names; declared_.pop_back()) {
+    taken_.release(names_.extract(declared_.back()).mapped());
+  }
+  loop_index_ = outer_index;
+  longest_even_step_ = outer_step;
+}
+
 void Scope::enter_loop(const Expr& index, const Expr& extent) {
   constexpr int64_t limit = std::numeric_limits<int32_t>::max();
   loop_index_ = index;

@@ -3,8 +3,10 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 #include "ir/program.h"
+#include "support/function_ref.h"
 #include "support/names.h"
 
 namespace tilewright::cpu {
@@ -21,14 +23,17 @@ struct Code {
 
 inline const std::string& to_string(const Code& code) { return code.text; }
 
-// The names of one C scope. A copy starts an inner scope.
+// The names that are visible at one place in a C function.
 class Scope {
  public:
   explicit Scope(bool has_fast_math) : has_fast_math_(has_fast_math) { taken_.reserve("TW_INLINE"); }
 
-  const std::string& declare(const ir::Expr& variable) { return names_[variable->id] = taken_.claim(variable->name); }
-  const std::string& declare(const ir::Buffer& storage) { return names_[storage->id] = taken_.claim(storage->name); }
+  const std::string& declare(const ir::Expr& variable) { return declare(variable->id, variable->name); }
+  const std::string& declare(const ir::Buffer& storage) { return declare(storage->id, storage->name); }
   const std::string& name_of(const ir::Buffer& buffer) const { return names_.at(ir::storage_of(buffer)->id); }
+
+  // What `body` declares, and the loop that it enters, last until it returns.
+  void nest(FunctionRef<void()> body);
 
   // Offsets that move with this variable are written so that the C compiler can see them move evenly.
   void enter_loop(const ir::Expr& index, const ir::Expr& extent);
@@ -40,6 +45,7 @@ class Scope {
   Code element(const ir::Region& place) const;   // Not for 4-bit types.
 
  private:
+  const std::string& declare(uint64_t id, std::string_view wanted);
   Code print_legal(const ir::Expr& value) const;
   Code print_load(const ir::Expr& load) const;
   Code print_cast(ir::Type type, const ir::Expr& value) const;
@@ -52,6 +58,7 @@ class Scope {
 
   bool has_fast_math_;
   Names taken_;
+  std::vector<uint64_t> declared_;         // The keys of `names_`, outermost first.
   std::map<uint64_t, std::string> names_;  // By the id of a variable or a buffer.
   ir::Expr loop_index_;
   int64_t longest_even_step_ = 0;  // That keeps the whole loop's stride within an int32.
