@@ -117,6 +117,53 @@ def test_next_tile_is_not_read_before_this_trip_writes_it():
     np.testing.assert_array_equal(x[3], expected)
 
 
+def far_into_a_tensor(start, dtype="float32"):
+    """The zeros in front are never touched, so they take no memory."""
+    tensor = np.zeros(start + 64, dtype)
+    tensor[start:] = np.arange(1, 65)
+    return tensor
+
+
+def test_next_tile_is_read_from_far_into_a_tensor():
+    size = T.dynamic("size")
+
+    @T.prim_func
+    def main(X: T.Tensor((size,)), A: T.Tensor((16, 16)), Y: T.Tensor((16, 16)), start: T.int32, steps: T.int32):
+        with T.Kernel(1, threads=32):
+            square, bias = T.alloc_shared((16, 16), T.float32), T.alloc_shared((16,), T.float32)
+            total = T.alloc_fragment((16, 16), T.float32)
+            T.copy(A, square)
+            T.clear(total)
+            for step in T.serial(steps):
+                T.copy(X[start + step * 16], bias)
+                T.gemm(square, square, total)
+                for i, j in T.Parallel(16, 16):
+                    total[i, j] += bias[j]
+            T.copy(total, Y)
+
+    kernel = tilewright.compile(main, out_idx=2)
+    x, a = far_into_a_tensor(2**27), whole(16, 16)
+    assert moves_in(kernel) == 1
+    np.testing.assert_array_equal(kernel(x, a, 2**27, 4), 4 * a @ a + x[-64:].reshape(4, 16).sum(0))
+
+
+@pytest.mark.parametrize("dtype, start", [("float32", 2**27), ("float64", 2**25), ("int8", 2**29)])
+def test_address_far_into_a_tensor(dtype, start):
+    """Counted in bits, these offsets do not fit an int32. One is a constant, and the other is not."""
+
+    @T.prim_func
+    def main(X: T.Tensor((start + 64,), dtype), Y: T.Tensor((64,), dtype), second: T.int32):
+        with T.Kernel(1, threads=32):
+            head = T.make_tensor(T.address_of(X[start]), (32,), dtype)
+            tail = T.make_tensor(T.address_of(X[second]), (32,), dtype)
+            for j in T.Parallel(32):
+                Y[j] = head[j]
+                Y[32 + j] = tail[j]
+
+    x = far_into_a_tensor(start, dtype)
+    np.testing.assert_array_equal(tilewright.compile(main, out_idx=1)(x, start + 32), x[-64:])
+
+
 def test_accumulator_whose_index_runs_off_its_row_is_not_padded():
     def reads_at(offset):
         @T.prim_func

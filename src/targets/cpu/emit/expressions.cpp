@@ -146,8 +146,8 @@ Code Scope::print_legal(const Expr& value) const {
       return type.is_float() ? float_constant(type, value->real) : integer_constant(type, value->integer);
     case ExprKind::variable: return {names_.at(value->id)};
     case ExprKind::load: return print_load(value);
-    case ExprKind::address:
-      return {format("(unsigned long){} + {} * {} / 8", name_of(value->buffer),
+    case ExprKind::address:  // An offset may be an int, which is too narrow to count bits.
+      return {format("(unsigned long){} + {} * {}l / 8", name_of(value->buffer),
                      offset(ir::point(value->buffer, value->operands)).at_least(Code::product),
                      value->buffer->element.bits()),
               Code::sum};
