@@ -427,3 +427,43 @@ def test_long_rows_of_a_large_output_go_past_the_caches(dtype, width, compiler, 
         x, memory = whole(count, width), np.full(count * width + 65, 99, dtype)
         kernel(x, memory[offset:][: x.size].reshape(x.shape))
         np.testing.assert_array_equal(memory, np.concatenate([[99] * offset, x.ravel(), [99] * (65 - offset)]))
+
+
+def test_streamed_rows_keep_their_order_among_other_stores_and_reach_the_next_kernel():
+    rows, width = 2100, 1024
+
+    @T.prim_func
+    def main(X: T.Tensor((rows, width)), Y: T.Tensor((rows, width))):
+        scratch = T.alloc_global((rows, width), T.float32)
+        with T.Kernel(rows, threads=128) as row:
+            scratch[row, 5] = 7
+            for j in T.Parallel(width):
+                scratch[row, j] = X[row, j]
+            for j in T.Parallel(20):
+                scratch[row, 100 + j] = 9
+        with T.Kernel(rows, threads=128) as row:
+            T.copy(scratch[rows - 1 - row, :], Y[row, :])
+
+    kernel = tilewright.compile(main, out_idx=1)
+    x = whole(rows, width)
+    expected = x[::-1].copy()
+    expected[:, 100:120] = 9
+    assert "tw_stream(&scratch" in kernel.get_kernel_source()
+    np.testing.assert_array_equal(kernel(x), expected)
+
+
+def test_large_output_that_is_read_back_is_not_streamed():
+    rows, width = 2100, 1024
+
+    @T.prim_func
+    def main(X: T.Tensor((rows, width)), Y: T.Tensor((rows, width))):
+        with T.Kernel(rows, threads=1) as row:
+            flat = T.reshape(Y, (rows * width,))
+            Y[row, 0] = X[row, 0]
+            for j in T.serial(width - 1):
+                Y[row, j + 1] = flat[row * width + j] + X[row, j + 1]
+
+    kernel = tilewright.compile(main, out_idx=1)
+    x = whole(rows, width)
+    assert "tw_stream" not in kernel.get_kernel_source()
+    np.testing.assert_array_equal(kernel(x), x.cumsum(1))
