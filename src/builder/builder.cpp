@@ -196,6 +196,29 @@ Expr Builder::defer(Type type, Recipe recipe) {
   return placeholder;
 }
 
+Expr Builder::defer_draw(Type type, Recipe recipe) {
+  Expr placeholder = defer(type, std::move(recipe));
+  deferred_[placeholder->id].is_draw = true;
+  return placeholder;
+}
+
+bool Builder::has_draws(const Expr& value) const {
+  if (deferred_.empty()) return false;
+  return ir::any_node(value, [&](const Expr& node) {
+    const auto found = deferred_.find(node->id);
+    return found != deferred_.end() && found->second.is_draw && !found->second.value.defined();
+  });
+}
+
+Expr Builder::redrawn(const Expr& value) {
+  ir::Substitution draws;
+  ir::for_each_node(value, [&](const Expr& node) {
+    if (node.is(ExprKind::variable) && has_draws(node) && !draws.contains(node))
+      draws[node] = defer_draw(node.type(), deferred_.at(node->id).recipe);
+  });
+  return ir::substitute(value, draws);
+}
+
 bool Builder::has_effects(const Expr& value) const {
   if (deferred_.empty()) return false;
   return ir::any_node(value, [&](const Expr& node) {

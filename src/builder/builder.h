@@ -139,6 +139,10 @@ class Builder {
   void append(Op op);
 
   Expr defer(Type type, Recipe recipe);
+  Expr defer_draw(Type type, Recipe recipe);  // Of a random number.
+  bool has_draws(const Expr& value) const;    // That have not been made yet.
+  // The value with a draw of its own in place of each of those.
+  Expr redrawn(const Expr& value);
   bool has_effects(const Expr& value) const;
   // Runs the recipes in `value` and checks that all it names is in scope.
   Expr flatten(const Expr& value);
@@ -159,6 +163,7 @@ class Builder {
   struct Deferred {
     Recipe recipe;
     Expr value;
+    bool is_draw = false;
   };
 
   void push_scope(Op op);

@@ -177,7 +177,9 @@ Expr convert_rounding(const Builder& builder, Type type, const Expr& value, cons
   if (value.type().scalar != Scalar::float32 || type.scalar_bits() >= 32) {
     throw builder.error("stochastic rounding narrows a float32, but this casts {} to {}", value.type(), type);
   }
-  const Expr bits = convert(builder, {Scalar::uint32, result.lanes}, *random_bits);
+  const Expr bits = random_bits->type().lanes == 1 && result.lanes > 1
+                        ? ir::broadcast(convert(builder, Scalar::uint32, *random_bits), result.lanes)
+                        : convert(builder, {Scalar::uint32, result.lanes}, *random_bits);
   return bounded(builder, ir::call("stochastic_cast", result, {settled(value), bits}));
 }
 

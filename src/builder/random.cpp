@@ -90,12 +90,12 @@ void seed_random(Builder& builder, const Expr& seed, const Expr& sequence, const
 }
 
 Expr random_bits(Builder& builder) {
-  return builder.defer(Scalar::uint32, [](Builder& inner) { return Generator(inner).draw(); });
+  return builder.defer_draw(Scalar::uint32, [](Builder& inner) { return Generator(inner).draw(); });
 }
 
 Expr random_float(Builder& builder, Type type, bool is_normal) {
   if (type != Scalar::float32 && type != Scalar::float64) throw builder.error("a random float has 32 or 64 bits");
-  return builder.defer(type, [type, is_normal](Builder& inner) {
+  return builder.defer_draw(type, [type, is_normal](Builder& inner) {
     Expr first = uniform(inner, type);
     if (!is_normal) return first;
     // Box and Muller's transform.
@@ -103,6 +103,13 @@ Expr random_float(Builder& builder, Type type, bool is_normal) {
     const Expr turn = convert(inner, type, ir::real(Scalar::float64, 2 * std::numbers::pi));
     return radius * ir::call("sin", type, {uniform(inner, type) * turn});
   });
+}
+
+Expr broadcast_draws(Builder& builder, const Expr& value, Type type) {
+  if (value.type().lanes > 1 || type.lanes == 1 || !builder.has_draws(value)) return convert(builder, type, value);
+  Exprs lanes{value};
+  while (std::ssize(lanes) < type.lanes) lanes.push_back(builder.redrawn(value));
+  return pack_lanes(builder, lanes);
 }
 
 }  // namespace tilewright::builder

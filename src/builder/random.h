@@ -10,5 +10,7 @@ void seed_random(Builder& builder, const Expr& seed, const Expr& sequence, const
 Expr random_bits(Builder& builder);
 // Uniform in (0, 1], or standard normal.
 Expr random_float(Builder& builder, Type type, bool is_normal);
+// The vector of `type` with `value` in every lane. Each lane makes for itself the draws that `value` has not made yet.
+Expr broadcast_draws(Builder& builder, const Expr& value, Type type);
 
 }  // namespace tilewright::builder

@@ -128,6 +128,10 @@ Expr convert(const Builder& builder, Type type, const Expr& value) {
   const Type from = value.type();
   if (from == type) return settled(value);
   if (from.lanes == 1 && type.lanes > 1) {
+    if (builder.has_draws(value)) {
+      throw builder.error("one random number is drawn for all the lanes of this {}", type)
+          .hint("draw for each lane with T.Broadcast, or give the number a name to use it in all of them");
+    }
     return bounded(builder, ir::broadcast(convert(builder, type.element(), value), type.lanes));
   }
   if (from.lanes != type.lanes) {

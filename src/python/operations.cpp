@@ -63,7 +63,8 @@ void bind_operations(nb::module_& module) {
       .def("call_foreign_procedure", &builder::call_foreign_procedure);
   type.def("seed_random", &builder::seed_random)
       .def("random_bits", &builder::random_bits)
-      .def("random_float", &builder::random_float);
+      .def("random_float", &builder::random_float)
+      .def("broadcast_draws", &builder::broadcast_draws);
   type.def("print_value", &builder::print_value).def("print_region", &builder::print_region);
 }
 

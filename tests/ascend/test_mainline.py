@@ -293,3 +293,25 @@ def test_padding_stops_at_the_end_of_a_short_buffer():
             T.copy(row, out)
 
     np.testing.assert_array_equal(tilewright.compile(kernel, out_idx=-1)(np.ones(1, np.float32)), [1, 7, 7])
+
+
+@pytest.mark.parametrize("dist", ["uniform", "normal"])
+def test_a_broadcast_draws_for_each_lane_unless_the_number_has_a_name(dist):
+    @T.prim_func
+    def kernel(out: T.Tensor((2, 8), "float32")):
+        with T.Kernel(1):
+            rows = T.alloc_shared((2, 8), "float32")
+            with T.SimtVF(threads=1):
+                T.rng_init(42, seq=7, off=12)
+                for i in T.serial(8):
+                    rows[0, i] = T.rng_rand_float(dist=dist)
+                T.rng_init(42, seq=7, off=12)
+                rows[1, T.Ramp(0, 1, 4)] = T.Broadcast(T.rng_rand_float(dist=dist), 4)
+                rows[1, T.Ramp(4, 1, 2)] = T.Broadcast(2 * T.rng_rand_float(dist=dist), 2)
+                drawn = T.rng_rand_float(dist=dist)
+                rows[1, T.Ramp(6, 1, 2)] = T.Broadcast(drawn, 2)
+            T.copy(rows, out)
+
+    singly, together = tilewright.compile(kernel, out_idx=0)()
+    assert len(set(singly)) == 8
+    np.testing.assert_array_equal(together, [*singly[:4], *(2 * singly[4:6]), singly[6], singly[6]])

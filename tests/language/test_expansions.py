@@ -194,6 +194,37 @@ def test_random_bits_are_philox(run):
     assert_rows(results(body, run).view(np.uint32), *draws)
 
 
+def test_a_broadcast_draws_for_each_lane(run):
+    def body(x, y, t):
+        T.rng_init(5)
+        if t < 8:
+            y[0, T.Ramp(4 * t, 1, 4)] = T.Broadcast(T.int32(T.rng_rand()), 4)
+            named = T.rng_rand()
+            y[1, T.Ramp(4 * t, 1, 4)] = T.Broadcast(T.int32(named), 4)
+            y[2, T.Ramp(4 * t, 1, 4)] = T.Broadcast(T.int32(named ^ T.rng_rand()), 4)
+
+    draws = np.uint32([[philox(5, (t << 64) + n // 4)[n % 4] for n in range(9)] for t in range(8)])
+    expected = draws[:, :4].ravel(), draws[:, 4].repeat(4), (draws[:, 4:5] ^ draws[:, 5:]).ravel()
+    assert_rows(results(body, run).view(np.uint32), *expected)
+
+
+def test_a_draw_is_not_spread_over_a_vector_unasked():
+    @refused("one random number is drawn for all the lanes of this int32x4")
+    def body(x, y, t):
+        T.rng_init(5)
+        y[0, T.Ramp(0, 1, 4)] = x[T.Ramp(0, 1, 4)] + T.int32(T.rng_rand())  # here
+
+
+def test_the_lanes_of_a_stochastic_cast_may_share_one_draw(run):
+    def body(x, y, t):
+        T.rng_init(5)
+        rounded = T.cast(T.Broadcast(T.float32(x[t]), 2), "bfloat16x2", round="rs", rbits=T.rng_rand())
+        y[0, t] = T.int32(T.extract_lane(rounded, 1))
+        y[1, t] = T.int32(T.rng_rand())
+
+    assert_rows(results(body, run).view(np.uint32), LANES, [philox(5, t << 64)[1] for t in range(32)])
+
+
 @pytest.mark.parametrize("bits", [32, 64])
 def test_random_floats_have_their_distribution(bits):
     @T.prim_func

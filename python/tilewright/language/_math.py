@@ -264,9 +264,9 @@ def extract_lane(vector: Value, lane: Value) -> PrimExpr:
 
 
 def Broadcast(value: Value, lanes: int) -> PrimExpr:
-    """A vector with `value` in every lane."""
+    """A vector with `value` in every lane. A call for a random number in it draws once for each lane."""
     scalar = wrap(node(value))
-    return scalar.dtype.with_lanes(int(lanes))(scalar)
+    return wrap(builder().broadcast_draws(node(scalar), core_type(scalar.dtype.with_lanes(int(lanes)))))
 
 
 def Shuffle(vectors: list[Value], indices: list[Value]) -> PrimExpr:
