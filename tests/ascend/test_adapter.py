@@ -142,6 +142,32 @@ def test_a_load_to_the_corner_of_l1_clears_the_other_rows():
     np.testing.assert_array_equal(result, np.pad(x @ x.T, (0, 11)))
 
 
+SQUARE = RANDOM.integers(-3, 4, (32, 32)).astype(np.float16)
+
+
+def multiplied(body, threads=1):
+    """Runs `body(x, y, numbers, total)`, where `numbers` counts from 0 and `total` is in L0C."""
+
+    @T.prim_func
+    def kernel(x: T.Tensor((2, 32, 32), "float16"), numbers: T.Tensor((2,), "int32"), y: T.Tensor((32, 32), "float32")):
+        with T.Kernel(1, threads=threads, is_npu=True):
+            T.macro(body)(x, y, numbers, T.alloc_L0C((32, 32), "float32"))
+
+    automatic = {"tl.ascend_auto_sync": True, "tl.ascend_auto_cross_core_sync": True}
+    return tilewright.compile(kernel, out_idx=2, pass_configs=automatic)(np.stack([SQUARE.T, SQUARE]), np.int32([0, 1]))
+
+
+def test_a_load_to_a_later_matrix_in_l1_keeps_its_other_rows():
+    def body(x, y, numbers, total):
+        stages = T.alloc_L1((2, 32, 32), "float16")
+        T.copy(x[1, 16:, :], stages[1, 16:, :])
+        T.copy(x[1, :16, :], stages[1, :16, :])
+        T.gemm_v0(stages[1, :, :], stages[1, :, :], total, init=True)
+        T.copy(total, y)
+
+    np.testing.assert_array_equal(multiplied(body), SQUARE @ SQUARE)
+
+
 def test_a_shorter_result_fills_the_first_rows_of_a_slice():
     def body(result, a):
         T.tile.fill(result, 0)

@@ -140,9 +140,9 @@ def copy(
 ) -> None:
     """Start a copy. A corner takes the other side's extents, and what lies outside a tensor is left out.
 
-    The rest of a tile that is loaded from a tensor becomes `pad_value`, or zero. So do the other rows of a matrix in L1
-    whose first rows are loaded. Copies within UB and from L0C convert their values. `enable_relu` is for copies from
-    L0C, and `transpose` for those into L0A and L0B.
+    The rest of a tile that is loaded from a tensor becomes `pad_value`, or zero. So do the other rows of the first
+    matrix of a buffer in L1, when its first rows are loaded. Copies within UB and from L0C convert their values.
+    `enable_relu` is for copies from L0C, and `transpose` for those into L0A and L0B.
     """
     if isinstance(src, Buffer) and isinstance(dst, Buffer) and not transpose:
         program().require_same_shape(src._handle, dst._handle)

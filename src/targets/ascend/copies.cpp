@@ -65,7 +65,7 @@ class CopyLowering {
   }
 
  private:
-  // The adapter's load to the corner of a matrix in L1 pads all of it, and later loads fill other parts.
+  // The adapter's load to the very start of a buffer in L1 pads all of that matrix, and later loads fill other parts.
   void extend_over_tile(Op& copy) const {
     Region& target = copy.regions[1];
     const size_t rank = target.starts.size();
@@ -74,7 +74,8 @@ class CopyLowering {
     const std::vector<size_t> axes = long_row_axes(source);
     const Expr rows = axes.empty() ? 1 : source.extents[axes.back()];
     const bool is_at_corner =
-        ir::is_constant(target.starts[rank - 2], 0) && ir::is_constant(target.starts[rank - 1], 0);
+        std::ranges::all_of(target.starts, [](const Expr& start) { return ir::is_constant(start, 0); }) &&
+        std::all_of(target.extents.begin(), target.extents.end() - 2, is_one);
     if (!is_at_corner || !ir::same(rows, target.extents[rank - 2]) ||
         !ir::same(source.extents.back(), target.extents.back()))
       return;
