@@ -168,6 +168,64 @@ def test_a_load_to_a_later_matrix_in_l1_keeps_its_other_rows():
     np.testing.assert_array_equal(multiplied(body), SQUARE @ SQUARE)
 
 
+@pytest.mark.parametrize("threads", [1, 2])
+def test_the_cubes_loops_may_name_values_and_clear(threads):
+    def body(x, y, numbers, total):
+        left, right = T.alloc_L1((32, 32), "float16"), T.alloc_L1((32, 32), "float16")
+        for i, j in T.Parallel(32, 32):
+            row = numbers[0] + i
+            left[i, j] = x[0, row, j]
+            right[i, j] = x[numbers[1], row, j]
+            total[i, j] = 0
+        T.gemm_v0(left, right, total)
+        for i, j in T.Parallel(32, 32):
+            value = total[i, j]
+            y[i, j] = value
+
+    np.testing.assert_array_equal(multiplied(body, threads), SQUARE.T @ SQUARE)
+
+
+def test_a_loop_that_drains_l0c_keeps_the_place_that_it_had():
+    def body(x, y, numbers, total):
+        operand, rows = T.alloc_L1((32, 32), "float16"), T.alloc_ub((2, 32, 32), "float32")
+        slot = T.alloc_var("int32", init=numbers[1])
+        T.copy(x[1, :, :], operand)
+        T.gemm_v0(operand, operand, total, init=True)
+        for i, j in T.Parallel(32, 32):
+            rows[slot, i, j] = total[i, j]
+        slot = 0
+        T.copy(rows[1, :, :], y)
+
+    np.testing.assert_array_equal(multiplied(body), SQUARE @ SQUARE)
+
+
+def test_a_loop_that_fills_l1_cannot_start_before_its_tensor():
+    def body(x, y, numbers, total):
+        operand = T.alloc_L1((32, 32), "float16")
+        for i, j in T.Parallel(32, 32):
+            operand[i, j] = x[1, i - 1, j]
+
+    with pytest.raises(CompileError, match="cannot start before axis 1 of `x`"):
+        multiplied(body)
+
+
+def test_a_loop_that_fills_l1_checks_a_start_that_only_the_run_knows():
+    def shifted(rows):
+        def body(x, y, numbers, total):
+            operand = T.alloc_L1((32, 32), "float16")
+            for i, j in T.Parallel(32, 32):
+                operand[i, j] = x[1, i + rows * numbers[1], j]
+            T.gemm_v0(operand, operand, total, init=True)
+            T.copy(total, y)
+
+        return multiplied(body)
+
+    moved = np.pad(SQUARE[5:], ((0, 5), (0, 0)))
+    np.testing.assert_array_equal(shifted(5), moved @ moved)
+    with pytest.raises(tilewright.DeviceError, match="cannot start before axis 1 of `x`"):
+        shifted(-1)
+
+
 def test_a_shorter_result_fills_the_first_rows_of_a_slice():
     def body(result, a):
         T.tile.fill(result, 0)

@@ -1,7 +1,7 @@
 // Only a product can write L0C, so an accumulator is set to zero by a product of zeros.
 //
-//   parallel i, j: c[i, j] = 0   =>   move nothing -> zeros, padded with 0
-//                                     matmul [zeros, zeros, c] (clear)
+//   fill c (0)   =>   move nothing -> zeros, padded with 0
+//                     matmul [zeros, zeros, c] (clear)
 //
 // L1 cannot be filled either, but a load of no rows pads all of its tile.
 #include <algorithm>
@@ -13,19 +13,8 @@
 namespace tilewright::ascend {
 namespace {
 
-bool is_zero(const ir::Expr& value) {
-  return value.is(ir::ExprKind::constant) && ir::same(value, ir::zero(value.type()));
-}
-
-// The box that the statement sets to zero, if that is all it does.
-std::optional<ir::Region> zeroed_box(const ir::Op& op) {
-  if (op.is(ir::ops::fill) && is_zero(op.operands[0])) return op.regions[0];
-  if (!op.is(ir::ops::parallel) || op.body().size() != 1) return std::nullopt;
-  const ir::Op& store = op.body()[0];
-  if (!store.is(ir::ops::store) || !is_zero(store.operands[0])) return std::nullopt;
-  const ir::Region& point = store.regions[0];
-  if (!std::ranges::equal(point.starts, op.results, {}, &ir::Expr::get, &ir::Expr::get)) return std::nullopt;
-  return ir::Region{point.buffer, std::vector<ir::Expr>(point.starts.size(), 0), op.operands};
+bool is_clearing(const ir::Op& op) {
+  return op.is(ir::ops::fill) && ir::same(op.operands[0], ir::zero(op.operands[0].type()));
 }
 
 // A tensor that the cube loads, and whose type it can therefore multiply.
@@ -45,7 +34,7 @@ void clear_accumulators(LoweredKernel& kernel) {
   if (!input) return;
   constexpr int64_t depth = 64;
   ir::rewrite_ops(kernel.kernel.body, [&](ir::Op op, ir::Block& result) {
-    const std::optional<ir::Region> box = zeroed_box(op);
+    const std::optional<ir::Region> box = is_clearing(op) ? std::optional(op.regions[0]) : std::nullopt;
     if (!box || kernel.memory_of(box->buffer) != Memory::l0c || box->extents.size() != 2) {
       return result.push_back(std::move(op));
     }

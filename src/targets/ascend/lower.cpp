@@ -57,6 +57,7 @@ LoweredKernel lower_kernel(const ir::Kernel& traced, ir::Program& program) {
   LoweredKernel kernel{.kernel = traced, .chip = traced.attributes.text("chip") == "a5" ? Chip::a5 : Chip::a3};
   assign_memories(kernel);  // First: a `place` holds even in code that never runs.
   passes::simplify(kernel.kernel, program);
+  lower_cube_loops(kernel, program);  // Before the vector cores share out the loops that are theirs.
   share_rows(kernel);
   clear_accumulators(kernel);
   lower_vector_work(kernel, program);

@@ -26,6 +26,7 @@ size_t depth_axis(const ir::Op& product, size_t side);
 inline bool is_scaled(const ir::Op& op) { return op.is(ops::matmul) && op.regions.size() > 3; }
 
 void assign_memories(LoweredKernel& kernel);
+void lower_cube_loops(LoweredKernel& kernel, const ir::Program& program);
 void share_rows(LoweredKernel& kernel);
 void clear_accumulators(LoweredKernel& kernel);
 void lower_vector_work(LoweredKernel& kernel, const ir::Program& program);

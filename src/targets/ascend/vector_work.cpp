@@ -214,50 +214,6 @@ class LoopTranslator {
   Block result_;
 };
 
-// The box that an element sweeps, if each of the loop's indices runs along an axis of its own, in order.
-std::optional<Region> swept_box(const Op& loop, const ir::Buffer& buffer, const std::vector<Expr>& indices,
-                                const arith::Facts& facts) {
-  Region box{buffer, indices, std::vector<Expr>(indices.size(), 1)};
-  size_t level = 0;
-  for (size_t axis = 0; axis < indices.size(); ++axis) {
-    if (level < loop.results.size() && ir::uses(indices[axis], loop.results[level])) {
-      box.starts[axis] = facts.simplify(indices[axis] - loop.results[level]);
-      box.extents[axis] = loop.operands[level++];
-    }
-    if (std::ranges::any_of(loop.results, [&](const Expr& index) { return ir::uses(box.starts[axis], index); }))
-      return std::nullopt;
-  }
-  return level == loop.results.size() ? std::optional(box) : std::nullopt;
-}
-
-// Only copies reach the cube's memories, so there a loop that moves a box is one.
-std::optional<Op> as_cube_copy(const Op& loop, const Op& store, const arith::Facts& facts,
-                               const LoweredKernel& kernel) {
-  if (!store.is(ir::ops::store)) return std::nullopt;
-  const Expr& stored = store.operands[0];
-  const Expr& value = stored.is(ExprKind::cast) && stored.type().is_float() ? stored.operand(0) : stored;
-  if (!value.is(ExprKind::load)) return std::nullopt;
-  const Memory from = kernel.memory_of(value->buffer);
-  const Memory to = kernel.memory_of(store.regions[0].buffer);
-  if (from != Memory::l0c && from != Memory::l1 && to != Memory::l1) return std::nullopt;
-  const std::optional<Region> source = swept_box(loop, value->buffer, value->operands, facts);
-  const std::optional<Region> target = swept_box(loop, store.regions[0].buffer, store.regions[0].starts, facts);
-  if (!source || !target) return std::nullopt;
-  Op copy(ops::copy, {*source, *target}, {}, {}, store.span);
-  if (from == Memory::global) copy.operands = {ir::zero(stored.type())};  // As a load past a tensor's edge gives.
-  return copy;
-}
-
-std::optional<Block> as_tile_operations(const Op& loop, const arith::Facts& facts, const LoweredKernel& kernel) {
-  Block copies;
-  for (const Op& store : loop.body()) {
-    std::optional<Op> copy = as_cube_copy(loop, store, facts, kernel);
-    if (!copy) return LoopTranslator(loop, facts, kernel).run();
-    copies.push_back(std::move(*copy));
-  }
-  return copies;
-}
-
 // The scalar unit runs a loop that pipe V cannot: one that reaches global memory, or assigns a variable.
 Op as_one_instruction(Op loop, const LoweredKernel& kernel) {
   bool is_for_scalar_unit = ir::any_op(loop.body(), [](const Op& op) { return op.info->name.starts_with("ascend."); });
@@ -285,7 +241,7 @@ void lower_block(Block& block, arith::Facts facts, LoweredKernel& kernel) {
     }
     facts.step_over(op);
     if (op.is(ir::ops::parallel)) {
-      if (std::optional<Block> tiles = as_tile_operations(op, facts, kernel)) {
+      if (std::optional<Block> tiles = LoopTranslator(op, facts, kernel).run()) {
         ir::append(result, std::move(*tiles));
         continue;
       }
