@@ -226,6 +226,20 @@ def test_a_loop_that_fills_l1_checks_a_start_that_only_the_run_knows():
         shifted(-1)
 
 
+def test_two_vector_cores_broadcast_a_tile_to_its_own_shape():
+    @T.prim_func
+    def kernel(x: T.Tensor((4, 32), "float32"), y: T.Tensor((4, 32), "float32")):
+        with T.Kernel(1, threads=2, is_npu=True):
+            rows, result = T.alloc_ub((4, 32), "float32"), T.alloc_ub((4, 32), "float32")
+            T.copy(x, rows)
+            T.tile.broadcast(result, rows)
+            T.copy(result, y)
+
+    np.testing.assert_array_equal(
+        tilewright.compile(kernel, out_idx=1, pass_configs={"tl.ascend_auto_sync": True})(A), A
+    )
+
+
 def test_a_shorter_result_fills_the_first_rows_of_a_slice():
     def body(result, a):
         T.tile.fill(result, 0)

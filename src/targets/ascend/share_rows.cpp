@@ -82,6 +82,10 @@ class RowSharer {
       // The results of a reduction are packed, so they lie in their own rows only if they fill the destination.
       if (name == "reduce" && !ir::same(element_count(op.regions[0]), window_of(op.regions[1], op.span).rows))
         return {};
+      // What is spread over the rows stays whole, so it must be no more than one of them.
+      if (op.attributes.text("expand") == "columns" &&
+          !ir::same(element_count(op.regions.back()), op.regions[0].extents.back()))
+        return {};
     } else if (!op.is(ops::copy) && !op.is(ir::ops::fill)) {
       return {};
     }
