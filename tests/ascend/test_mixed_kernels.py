@@ -278,3 +278,15 @@ def test_unit_flags_order_a_product_and_its_drain():
     np.testing.assert_array_equal(run(build(3), pass_configs=by_hand)[0, 0], SQUARES[0])
     with pytest.raises(CheckError, match="FIX reads `sums` while pipe M"):
         run(build(0), pass_configs=by_hand)
+
+
+def test_a_simt_function_cannot_index_an_outer_array_by_its_threads():
+    @T.macro
+    def body(x, out, vid, tile, sums, rows):
+        pair = T.alloc_local((2,), "float32")
+        pair[0], pair[1] = 1.0, 2.0
+        with T.SimtVF(threads=2):
+            out[vid, 0, 0, T.get_thread_binding()] = pair[vid * T.get_thread_binding()]
+
+    with pytest.raises(CompileError, match=r"indexing `pair` inside T\.SimtVF"):
+        run(body)

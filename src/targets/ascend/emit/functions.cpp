@@ -347,8 +347,11 @@ class ThreadFunction {
       if (!node.is(ir::ExprKind::load) || node->buffer->space != ir::Space::local ||
           !outer_.has_name(ir::storage_of(node->buffer)))
         return node;
-      const ir::Substitution either_core{{outer_.kernel.kernel.block_index[1], 0}};
-      if (!ir::substitute(offset_of(node->buffer, node->operands), either_core).is(ir::ExprKind::constant))
+      const auto is_unknown_outside = [&](const Expr& part) {
+        return part->buffer ||
+               (part.is(ir::ExprKind::variable) && !ir::same(part, outer_.kernel.kernel.block_index[1]));
+      };
+      if (ir::any_node(offset_of(node->buffer, node->operands), is_unknown_outside))
         outer_.refuse("indexing `{}` inside T.SimtVF", node->buffer->name);
       const auto [entry, is_new] = values_.try_emplace(node, ir::variable(node->buffer->name, node.type()));
       if (is_new) outer_.block({ir::make_let(entry->second, node)});
