@@ -132,3 +132,59 @@ def many_functions():
     expected[12, :64] = [*(1 + square.sum(0)), *np.minimum(square.min(1), 1)]
     expected[13].reshape(16, 32)[:, :8] = np.maximum(square[:16, 8:16], square[16:, :8])
     return kernel, [x], expected
+
+
+def repeats(dtype="float32"):
+    """The functions with an instruction's own masks and strides. Each writes a row of the result, as bits."""
+    size = np.dtype(dtype).itemsize
+    block, bits = 32 // size, f"uint{8 * size}"
+    # The function, then its repeats, its mask, and its strides of results, of blocks and of repeats.
+    reductions = [
+        ("block_reduce_sum", 4, 8 * block, 1, 1, 8),
+        ("block_reduce_max", 2, 8 * block, 1, 2, 16),
+        ("block_reduce_min", 3, 7 * block + 3, 2, 3, 1),
+        ("wholereducesum", 5, 3 * block + 1, 1, 1, 4),
+        ("wholereducesum", 3, 2 * block + 5, 3, 4, 1),
+        ("wholereducemax", 4, 8 * block, 1, 1, 8),
+        ("wholereducemin", 3, 4 * block + 2, 2, 2, 5, "ORDER_INDEX_VALUE"),
+        ("wholereducemax", 3, 3 * block, 2, 1, 3, "ORDER_ONLY_INDEX"),
+        ("wholereducemin", 9, block - 1, 1, 1, 2, "ORDER_ONLY_VALUE"),
+    ]
+    gathers = [(2, 1, 8), (2, 2, 1)]
+    shape = (len(reductions) + len(gathers), 16 * block)
+
+    def apply(rows, given, offsets, count):
+        for row, (name, times, mask, *rest) in enumerate(reductions):
+            times = count if times == 4 else times
+            getattr(T.tile, name)(rows[row, :], given, *((times, mask) if "block" in name else (mask, times)), *rest)
+        for row, counts in enumerate(gathers, len(reductions)):
+            T.tile.gatherb(rows[row, :], given, offsets, *counts)
+
+    @T.prim_func
+    def kernel(x: T.Tensor((32, block), dtype), at: T.Tensor((17,), "int32"), out: T.Tensor(shape, bits)):
+        with T.Kernel(1, threads=1, is_npu=True):
+            given, offsets, rows = T.alloc_ub(x.shape, dtype), T.alloc_ub((16,), "int32"), T.alloc_ub(shape, dtype)
+            T.copy(x, given)
+            T.copy(at[:16], offsets)
+            T.tile.fill(rows, 77)
+            apply(rows, given, offsets, at[16])
+            T.copy(T.view(rows, shape, bits), out)
+
+    random = np.random.default_rng(0)
+    x, chosen = random.integers(-20, 20, (32, block)).astype(dtype), random.permutation(32)[:16]
+    expected = np.full(shape, 77, dtype)
+    for row, (name, times, mask, result_stride, block_stride, repeat_stride, *order) in enumerate(reductions):
+        join = getattr(np, name[-3:])
+        for repeat in range(times):
+            values = x[repeat * repeat_stride :: block_stride].ravel()[:mask]
+            if "block" in name:
+                results = np.array([join(values[first : first + block]) for first in range(0, mask, block)])
+            else:
+                value, index = np.array([join(values)]), np.uint32([np.argmax(values == join(values))]).view(dtype)
+                forms = {"ONLY_VALUE": [value], "ONLY_INDEX": [index], "INDEX_VALUE": [index[:1], value]}
+                results = np.concatenate(
+                    forms[order[0][6:]] if order else [value, index[:1]][: 1 + ("sum" not in name)]
+                )
+            expected[row, repeat * result_stride * len(results) :][: len(results)] = results
+    expected[-2:] = x[chosen].ravel(), x[chosen.reshape(2, 8).T].ravel()
+    return kernel, [x, np.int32([*(32 * chosen), 4])], expected.view(bits)

@@ -240,6 +240,35 @@ def test_two_vector_cores_broadcast_a_tile_to_its_own_shape():
     )
 
 
+def test_blocks_are_reduced_in_place():
+    def body(result, a):
+        T.tile.block_reduce_max(a, a, 2, 64, 1, 1, 8)
+        T.tile.wholereducemax(result, a, 16, 1, 1, 1, 8, "ORDER_ONLY_VALUE")
+
+    assert computed(body, ROW[:1], A) == A.max()
+
+
+@pytest.mark.parametrize(
+    ("function", "inputs", "rest", "message"),
+    [
+        (T.tile.block_reduce_sum, [A], [1, 65, 1, 1, 8], "the mask is 65"),
+        (T.tile.block_reduce_sum, [A], [256, 64, 0, 0, 0], "the number of repeats is 256"),
+        (T.tile.block_reduce_sum, [A], [3, 64, 1, 1, 8], "reaches element 135 of .*, but is given 128"),
+        (T.tile.wholereducesum, [A], [64, 2, 128, 1, 8], "reaches element 128 of .*, but is given 128"),
+        (T.tile.gatherb, [A, OFFSETS * 0 + 4], [1, 1, 8], "the offset 4 is not that of a block"),
+        (T.tile.gatherb, [A, OFFSETS * 0 + 512], [1, 1, 8], "reaches element 135"),
+        (T.tile.block_reduce_max, [A], [1, 32, 1, 1, 8], "unwritten part of .* reaches"),
+    ],
+)
+def test_masks_and_strides_are_checked(function, inputs, rest, message):
+    def body(result, *tiles):
+        T.tile.fill(result, 0)
+        function(result, *tiles, *rest)
+
+    with pytest.raises(CheckError, match=message):
+        computed(body, A, *inputs)
+
+
 def test_a_shorter_result_fills_the_first_rows_of_a_slice():
     def body(result, a):
         T.tile.fill(result, 0)
@@ -373,7 +402,11 @@ def test_printing(capfd):
         (T.tile.add, [A, A.astype(np.float16)], "holds float32, but .* holds float16"),
         (T.tile.bitwise_and, [A, A], "the A2/A3 has no `bit_and` of float32"),
         (T.tile.transpose, [A[:2]], "has 128 elements of .*, but 64 of"),
-        (T.tile.wholereducesum, [A], "raw masks and strides"),
+        (T.tile.init_sort_buf, [A], "raw masks and strides"),
+        (lambda out, a: T.tile.wholereducesum(out, a, [1, 0], 1, 1, 1, 8), [A], "a mask of single bits"),
+        (lambda out, a: T.tile.wholereducesum(out, a, 6.5, 1, 1, 1, 8), [A], "must be whole numbers"),
+        (lambda out, a: T.tile.block_reduce_max(out, a[:, :16], 1, 64, 1, 1, 8), [A], "strides of its own, .* gaps"),
+        (lambda out, a, at: T.tile.gatherb(out, a, at, 1, 1, 8), [A, A], "offsets are uint32"),
         (T.gemm_v0, [A, A], "operands of this product are in UB, UB and UB"),
     ],
 )

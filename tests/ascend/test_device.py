@@ -82,6 +82,16 @@ def test_adapter(model, name, place):
     np.testing.assert_allclose(result, expected, rtol=1e-5, atol=3e-5)
 
 
+@pytest.mark.parametrize("place", ["simulator", pytest.param("vendor model", marks=needs_the_model)])
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+def test_functions_with_masks_and_strides(model, dtype, place):
+    function, inputs, expected = adapter_kernels.repeats(dtype)
+    kernel = tilewright.compile(function, out_idx=-1, pass_configs={"tl.ascend_auto_sync": True})
+    assert all(f"pto::{name}(" in kernel.get_kernel_source() for name in ("TROWSUM", "TROWMAX", "TROWMIN", "TGATHERB"))
+    result = kernel(*inputs) if place == "simulator" else kernel(*map(OnNpu, inputs)).array
+    np.testing.assert_array_equal(result, expected)
+
+
 RECORDER = r"""#!/bin/sh
 echo "$@" >> "$ASCEND_HOME_PATH/commands"
 while [ "$2" != -o ]; do shift; done

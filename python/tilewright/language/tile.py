@@ -227,6 +227,20 @@ def gather(dst: _Tile, src: _Tile, src_offset: _Tile, src_base_addr: _Value, *, 
     _apply("gather", [_run(dst, count), src, _run(src_offset, count)], [src_base_addr], tmp)
 
 
+def _repeated(function: str, tiles: list[_Operand], scalars: list[_Value], **attributes: _npu.Setting) -> None:
+    for scalar in scalars:
+        if isinstance(scalar, list | tuple):
+            _context.fail("a mask of single bits is not supported", "give the number of leading elements that count")
+    _apply(function, tiles, scalars, None, **attributes)
+
+
+def gatherb(
+    dst: _Tile, src0: _Tile, offset: _Tile, repeat_time: _Value, dst_blk_stride: _Value, dst_rep_stride: _Value
+) -> None:
+    """Take the blocks of 32 bytes that start at the byte offsets, eight to a repeat. The strides count blocks."""
+    _repeated("gather_blocks", [dst, src0, offset], [repeat_time, dst_blk_stride, dst_rep_stride])
+
+
 def gather_mask(dst: _Tile, src: _Tile, src1Pattern: _Tile | str, *, tmp: _Tile | None = None) -> None:
     """Pack the elements that a pattern keeps. It reads from right to left: "P0101" keeps the even positions.
 
@@ -292,13 +306,83 @@ def reduce_sum_experiment(dst: _Tile, src: _Tile, count: _Value) -> None:
     _apply("reduce", [dst, flat], combiner="sum", axis=1, clear=True)
 
 
+def _block_reduction(combiner: str) -> _Callable[..., None]:
+    def block_reduce(
+        dst: _Tile,
+        src: _Tile,
+        repeat: _Value,
+        mask: _Value,
+        dstPepStride: _Value,
+        srcBlkStride: _Value,
+        srcRepStride: _Value,
+    ) -> None:
+        """Reduce each block of 32 bytes. A repeat is eight blocks, whose first `mask` elements count.
+
+        The source's strides count blocks, and the destination's counts eight results. The result of a block that the
+        mask leaves out means nothing.
+        """
+        scalars = [repeat, mask, dstPepStride, srcBlkStride, srcRepStride]
+        _repeated("reduce_repeats", [dst, src], scalars, combiner=combiner, results="blocks")
+
+    return block_reduce
+
+
+_ORDERS = {
+    "ORDER_VALUE_INDEX": "value_index", "ORDER_INDEX_VALUE": "index_value", "ORDER_ONLY_VALUE": "value",
+    "ORDER_ONLY_INDEX": "index",
+}  # fmt: skip
+
+
+def _whole_extreme(combiner: str) -> _Callable[..., None]:
+    def wholereduce(
+        dst: _Tile,
+        src: _Tile,
+        mask: _Value,
+        repeattimes: _Value,
+        dstrepstride: _Value,
+        srcblkstride: _Value,
+        srcrepstride: _Value,
+        ReduceOrder: str = "ORDER_VALUE_INDEX",
+    ) -> None:
+        """The extreme of each repeat, as T.tile.wholereducesum goes through them, and its first index in the repeat.
+
+        The index is stored as the bits of a whole number: as wide as the value if it is beside one, and else a uint32.
+        """
+        scalars = [repeattimes, mask, dstrepstride, srcblkstride, srcrepstride]
+        results = _ORDERS[_choice("an order of results", ReduceOrder, _ORDERS)]
+        _repeated("reduce_repeats", [dst, src], scalars, combiner=combiner, results=results)
+
+    return wholereduce
+
+
+block_reduce_sum, block_reduce_max, block_reduce_min = map(_block_reduction, ["sum", "max", "min"])
+wholereducemax, wholereducemin = map(_whole_extreme, ["max", "min"])
+
+
+def wholereducesum(
+    dst: _Tile,
+    src: _Tile,
+    mask: _Value,
+    repeattimes: _Value,
+    dstrepstride: _Value,
+    srcblkstride: _Value,
+    srcrepstride: _Value,
+) -> None:
+    """Add up the first `mask` elements of each repeat, which is eight blocks of 32 bytes.
+
+    The source's strides count blocks, and the destination's counts the results of one repeat.
+    """
+    scalars = [repeattimes, mask, dstrepstride, srcblkstride, srcrepstride]
+    _repeated("reduce_repeats", [dst, src], scalars, combiner="sum", results="value")
+
+
 def datacachecleanandinvalid_experiment(dst: _Tile, CacheLine: str, DcciDst: str) -> None:
     """Write this core's scalar stores back to global memory: all of them, whatever the arguments say."""
     _npu.emit("flush")
 
 
 def __getattr__(name: str) -> _typing.Any:
-    if _re.fullmatch(r"(whole|block_)reduce_?(sum|max|min)|gatherb|init_sort_buf|bilinear_.*|.*_experiment", name):
+    if _re.fullmatch(r"init_sort_buf|bilinear_.*|.*_experiment", name):
         hint = "use T.reduce_sum, T.reduce_max, T.tile.gather or T.tile.fill on slices"
         return _refused.Refused(f"T.tile.{name}", "takes the raw masks and strides of an instruction", hint)
     raise AttributeError(f"the language has no name T.tile.{name}")

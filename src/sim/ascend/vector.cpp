@@ -7,6 +7,7 @@
 #include "ir/make.h"
 #include "sim/ascend/bulk.h"
 #include "sim/ascend/port.h"
+#include "sim/ascend/repeats.h"
 #include "support/integer.h"
 #include "targets/ascend/functions.h"
 #include "targets/ascend/ops.h"
@@ -94,11 +95,12 @@ class VectorUnit {
 
   void run() {
     // A reduction writes single values, which may stand anywhere.
-    if (function_.name != "reduce") work_.require_aligned(target_, ascend::block_bytes);
+    if (!function_.name.starts_with("reduce")) work_.require_aligned(target_, ascend::block_bytes);
     for (const View& source : sources_) {
       work_.require_aligned(source, ascend::block_bytes);
       require_apart(source);
     }
+    if (function_.goes_by_repeats) return run_repeats(work_);
     const Tile result = compute();
     if (plan_.has_scratch) work_.port.spoil(work_.views.back());
     work_.write(leading(target_, result.count), result);

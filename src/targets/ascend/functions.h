@@ -25,6 +25,8 @@ struct Function {
   int scalars = 0;
   bool reads_destination = false;
   bool allows_overlap = true;  // Of the destination with a source, if both start at one address.
+  // Its scalars are an instruction's own counts and strides, so it touches only parts of operands that have no gaps.
+  bool goes_by_repeats = false;
 };
 
 inline constexpr auto functions = [] {
@@ -63,9 +65,34 @@ inline constexpr auto functions = [] {
       // Each 32 of `a`, descending, as 8-byte records of the value and its uint32 from `b`.
       {"sort32", special, floats, 2, 0, false, false},
       {"merge", special, floats, 4, 0, false, false},  // Two to four descending lists of pairs.
+      // {combiner, results}, with the scalars of `ReduceScalar`. A repeat is eight blocks of `a`, whose first `mask`
+      // elements count. Its results are one for each of its "blocks", or for all of it a "value", a uint32 "index", or
+      // both in a's width, as "value_index" or "index_value". The first of equals wins. A block with no element that
+      // counts has a meaningless result.
+      {"reduce_repeats", special, floats, 1, 5, false, true, true},
+      // The blocks of `a` at the byte offsets `b`, eight to a repeat. The scalars are the repeats, and then how many
+      // blocks apart the destination has the blocks of a repeat, and its repeats.
+      {"gather_blocks", special, any, 2, 3, false, false, true},
       // clang-format on
   });
 }();
+
+inline constexpr int most_repeats = 255;
+inline constexpr int blocks_per_repeat = 8;
+
+// The source's strides count blocks, and the destination's the results of one repeat.
+enum ReduceScalar : uint8_t {
+  reduce_count,
+  reduce_mask,
+  reduce_result_stride,
+  reduce_block_stride,
+  reduce_repeat_stride
+};
+
+// How many elements of `size` bytes those results take.
+constexpr int results_per_repeat(std::string_view results, int size) {
+  return results == "blocks" ? blocks_per_repeat : results == "value" ? 1 : results == "index" ? 4 / size : 2;
+}
 
 constexpr const Function* find_function(std::string_view name) {
   for (const Function& function : functions) {

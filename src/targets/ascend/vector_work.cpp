@@ -37,6 +37,19 @@ bool supports(Chip chip, Numbers numbers, ir::Type type) {
   }
 }
 
+void check_repeats(const Op& op) {
+  for (const Region& region : op.regions) {
+    if (is_contiguous(region)) continue;
+    throw ir::CompileError(op.span, "this has strides of its own, but the slice of `{}` has gaps", region.buffer->name)
+        .hint("take whole rows");
+  }
+  if (std::ranges::any_of(op.operands, [](const Expr& value) { return !value.type().is_integer(); }))
+    throw ir::CompileError(op.span, "masks, counts and strides must be whole numbers");
+  const ir::Buffer& offsets = op.regions.back().buffer;
+  if (op.regions.size() == 3 && offsets->element != Scalar::uint32 && offsets->element != Scalar::int32)
+    throw ir::CompileError(op.span, "offsets are uint32, but `{}` holds {}", offsets->name, offsets->element);
+}
+
 void check_vector_work(const Op& op, const LoweredKernel& kernel) {
   const Function* function = find_function(op.attributes.text("function"));
   if (function == nullptr) ir::internal_error("there is no vector function {}", op.attributes.text("function"));
@@ -54,12 +67,13 @@ void check_vector_work(const Op& op, const LoweredKernel& kernel) {
     throw ir::CompileError(op.span, "the {} has no `{}` of {}", kernel.chip, name, first->element)
         .hint("convert `{}` first, with T.tile.cast", first->name);
   }
-  const bool has_other_second = name == "gather" || name == "sort32";
+  const bool has_other_second = name.starts_with("gather") || name == "sort32";
   const bool is_counted = name == "gather" || name == "sort";
   if ((is_counted && !op.operands[0].type().is_integer()) ||
       (name == "gather" && !op.regions[2].buffer->element.is_integer())) {
     throw ir::CompileError(op.span, "the counts and offsets of `{}` must be whole numbers", name);
   }
+  if (function->goes_by_repeats) check_repeats(op);
   for (size_t index = 1; index < count && name != "cast"; ++index) {
     const Region& source = op.regions[index];
     if ((name == "select" && index == 1) || (has_other_second && index == 2)) continue;

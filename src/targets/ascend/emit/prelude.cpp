@@ -200,6 +200,31 @@ $ void clear_l1_blocks(int32_t address, int32_t pitch, int32_t count, int32_t ru
   }
   pipe_barrier(PIPE_MTE2);
 })"},
+    {"reduce_repeats",
+     R"(// `Sign` is 0 for sums, 1 for maxima and -1 for minima. A repeat has `Results` elements: eight are one for each block,
+// and fewer have the value and the index of all of it at the given places, unless those are negative.
+template <int Sign, int Results, int ValuePlace, int IndexPlace, typename T>
+$ void reduce_repeats(__ubuf__ T* out, __ubuf__ T* values, int32_t repeats, int32_t mask, int32_t result_stride,
+                      int32_t block_stride, int32_t repeat_stride) {
+  using Bits = std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t>;
+  constexpr int32_t block = 32 / sizeof(T), part = Results == 8 ? block : 8 * block;
+  for (int32_t repeat = 0; repeat < repeats; ++repeat, out += result_stride * Results, values += repeat_stride * block) {
+    float joined[8] = {};
+    int32_t best = 0;
+    for (int32_t index = 0; index < mask; ++index) {
+      const float value = float(values[index / block * block_stride * block + index % block]);
+      float& held = joined[index / part];
+      if (index % part == 0 || (Sign != 0 && held == held && !(Sign * value <= Sign * held))) {
+        held = value, best = index;
+      } else if (Sign == 0) {
+        held += value;
+      }
+    }
+    for (int32_t index = 0; ValuePlace >= 0 && index * part < mask; ++index) out[ValuePlace + index] = T(joined[index]);
+    if (IndexPlace >= 0) out[IndexPlace] = __builtin_bit_cast(T, Bits(best));
+    if (ValuePlace < 0 && Results == 2) out[1] = T(0.0f);
+  }
+})"},
     {"sort", R"(// Keeps the best `pairs` by insertion. Ties go to the lower index.
 template <typename T>
 $ void sort(__ubuf__ T* out, int32_t pairs, __ubuf__ T* values, int32_t length, int32_t count) {

@@ -180,6 +180,10 @@ class VectorWriter {
       write_conversion(writer_, tiles_[0], tiles_[1], op_.attributes.text("rounding", "even"));
     } else if (function_ == "reduce") {
       reduce();
+    } else if (function_ == "reduce_repeats") {
+      reduce_repeats();
+    } else if (function_ == "gather_blocks") {
+      gather_blocks();
     } else if (function_ == "compare") {
       Operands operands{{'m', tiles_[0]}, {'a', tiles_[1]}};
       if (!has_scalar) operands.emplace('b', tiles_[2]);
@@ -296,11 +300,15 @@ class VectorWriter {
     });
   }
 
-  // Unless it clears, the results go to scratch first.
-  void reduce() {
+  const char* instruction_of_combiner() const {
     const std::string_view combiner = op_.attributes.text("combiner");
     if (combiner != "sum" && combiner != "max" && combiner != "min") writer_.refuse("a reduction by {}", combiner);
-    const char* name = combiner == "sum" ? "SUM" : combiner == "max" ? "MAX" : "MIN";
+    return combiner == "sum" ? "SUM" : combiner == "max" ? "MAX" : "MIN";
+  }
+
+  // Unless it clears, the results go to scratch first.
+  void reduce() {
+    const std::string_view name = instruction_of_combiner();
     const Operand& source = tiles_[1];
     const bool joins_rows = op_.attributes.integer("axis") == 1;
     const bool clears = op_.attributes.flag("clear");
@@ -326,7 +334,7 @@ class VectorWriter {
     declare_tile(writer_, "tw_o", out);
     declare_tile(writer_, "tw_a", {out.type, results, 1, out.columns, 1, out.pitch});
     writer_.barrier(Pipe::v);
-    write_steps(writer_, format("T{}($o, $o, $a)", combiner == "sum" ? "ADD" : name));
+    write_steps(writer_, format("T{}($o, $o, $a)", name == "SUM" ? "ADD" : name));
   }
 
   // As many rows at a time as have room for their partial results.
@@ -353,10 +361,85 @@ class VectorWriter {
     writer_.close();
   }
 
+  std::string start(size_t index) const {
+    return format("tw::at<{}>({})", writer_.scalar_type(tiles_[index].type), writer_.value(tiles_[index].address));
+  }
+
+  // Where the parts to reduce are evenly spaced rows and their results are packed, this is a reduction of rows.
+  bool reduce_repeats_as_rows() {
+    const auto constant = [&](ReduceScalar which) { return ir::as_integer(op_.operands[which]).value_or(0); };
+    const std::string_view results = op_.attributes.text("results");
+    const Operand whole = tiles_[1].as_one_row();
+    const int64_t block = block_bytes / whole.size();
+    const int64_t mask = constant(reduce_mask);
+    const bool is_single = constant(reduce_count) == 1;
+    const Expr repeats = ir::cast(Scalar::int32, op_.operands[reduce_count]);
+    Operand rows{whole.type, whole.address,
+                 repeats,    mask,
+                 1,          block * (is_single ? blocks_per_repeat : constant(reduce_repeat_stride))};
+    if (results == "blocks") {
+      const bool is_even =
+          is_single || constant(reduce_repeat_stride) == blocks_per_repeat * constant(reduce_block_stride);
+      if (!is_even || mask != blocks_per_repeat * block) return false;
+      rows = {whole.type, whole.address, repeats * blocks_per_repeat, block, 1, block * constant(reduce_block_stride)};
+    } else if (results != "value" || mask == 0 || constant(reduce_block_stride) != 1 || mask > rows.pitch) {
+      return false;
+    }
+    if (rows.pitch == 0 || (!is_single && constant(reduce_result_stride) != 1)) return false;
+    rows.most_rows = ir::as_integer(rows.rows).value_or(ceil_divide(whole.pitch, rows.pitch));
+    tiles_[1] = rows;
+    writer_.open("if ({})", repeats > 0);
+    writer_.barrier(Pipe::v);
+    reduce_rows(instruction_of_combiner(), tiles_[0].address, 0);
+    writer_.close();
+    return true;
+  }
+
+  void reduce_repeats() {
+    if (ir::is_constant(op_.operands[reduce_count], 0) || reduce_repeats_as_rows()) return;
+    if (tiles_[0].type == Scalar::bfloat16) writer_.refuse("this mask or these strides in a reduction of bfloat16");
+    const std::string_view results = op_.attributes.text("results");
+    const std::string_view combiner = op_.attributes.text("combiner");
+    const int value_place = results == "index" ? -1 : results == "index_value" ? 1 : 0;
+    const int index_place = results.starts_with("index") ? 0 : results == "value_index" ? 1 : -1;
+    writer_.drain();
+    writer_.line("tw::reduce_repeats<{}, {}, {}, {}>({}, {}, {}, {}, {}, {}, {});",
+                 combiner == "sum"   ? 0
+                 : combiner == "max" ? 1
+                                     : -1,
+                 results_per_repeat(results, static_cast<int>(tiles_[0].size())), value_place, index_place, start(0),
+                 start(1), op_.operands[0], op_.operands[1], op_.operands[2], op_.operands[3], op_.operands[4]);
+    writer_.drain();
+  }
+
+  // PTO's instruction leaves no gaps in its destination.
+  void gather_blocks() {
+    const Expr blocks = ir::cast(Scalar::int32, op_.operands[0]) * blocks_per_repeat;
+    const Expr& block_stride = op_.operands[1];
+    const Expr& repeat_stride = op_.operands[2];
+    if (ir::is_constant(block_stride, 1) && ir::is_constant(repeat_stride, blocks_per_repeat)) {
+      const auto words = [&](size_t index, const Expr& count) {
+        const int64_t most = ceil_divide(tiles_[index].as_one_row().pitch * tiles_[index].size(), 4);
+        return Operand{Scalar::uint32, tiles_[index].address, 1, count.defined() ? count : Expr(most), 1, most};
+      };
+      writer_.open("if ({})", blocks > 0);
+      declare_tile(writer_, "tw_o", words(0, blocks * (block_bytes / 4)));
+      declare_tile(writer_, "tw_a", words(1, {}));
+      declare_tile(writer_, "tw_b", words(2, blocks));
+      write_steps(writer_, "TGATHERB($o, $a, $b)");
+      return writer_.close();
+    }
+    const int64_t size = tiles_[0].size();
+    const int64_t length = block_bytes / size;
+    write_scalar_loop(writer_, blocks * length, [&](const Expr& index) {
+      const Expr block = index / length;
+      const Expr to = block / blocks_per_repeat * repeat_stride + block % blocks_per_repeat * block_stride;
+      const Expr from = ir::cast(Scalar::int32, load(2, block)) / size;
+      return store(ir::cast(Scalar::int32, to) * length + index % length, load(1, from + index % length));
+    });
+  }
+
   void order() {
-    const auto start = [&](size_t index) {
-      return format("tw::at<{}>({})", writer_.scalar_type(tiles_[index].type), writer_.value(tiles_[index].address));
-    };
     const auto pairs = [&](size_t index) { return element_count(op_.regions[index]) / 2; };
     writer_.drain();
     if (function_ == "sort") {
