@@ -226,6 +226,31 @@ def test_a_loop_that_fills_l1_checks_a_start_that_only_the_run_knows():
         shifted(-1)
 
 
+@pytest.mark.parametrize(
+    ("function", "rest", "results"),
+    [
+        (T.reduce_max, [], A.max(1)),
+        (T.tile.gather_mask, ["P0001"], A.ravel()[::4]),
+        (T.tile.sort, [32], pairs(A[0])),
+        (T.tile.wholereducemax, [32, 4, 1, 1, 4, "ORDER_ONLY_VALUE"], A.max(1)),
+    ],
+)
+def test_a_shorter_result_keeps_the_rest_of_its_buffer_between_trips(function, rest, results):
+    @T.prim_func
+    def kernel(x: T.Tensor((4, 32), "float32"), y: T.Tensor((2, 72), "float32")):
+        with T.Kernel(1, threads=1, is_npu=True):
+            rows, packed = T.alloc_ub((4, 32), "float32"), T.alloc_ub((72,), "float32")
+            for trip in T.Pipelined(2, num_stages=2):
+                if trip == 0:
+                    T.tile.fill(packed, 0)
+                T.copy(x, rows)
+                function(*((rows, packed) if function is T.reduce_max else (packed, rows)), *rest)
+                T.copy(packed, y[trip, :])
+
+    result = tilewright.compile(kernel, out_idx=1, pass_configs={"tl.ascend_auto_sync": True})(A)
+    np.testing.assert_array_equal(result, [np.pad(results, (0, 72 - len(results)))] * 2)
+
+
 def test_two_vector_cores_broadcast_a_tile_to_its_own_shape():
     @T.prim_func
     def kernel(x: T.Tensor((4, 32), "float32"), y: T.Tensor((4, 32), "float32")):

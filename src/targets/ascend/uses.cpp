@@ -1,6 +1,7 @@
 #include "targets/ascend/uses.h"
 
 #include <algorithm>
+#include <bit>
 
 #include "arith/facts.h"
 #include "ir/make.h"
@@ -53,6 +54,30 @@ void add_own_uses(const Op& op, const Op* function, const LoweredKernel& kernel,
 // A move may stop short of its box, at the edge of a tensor.
 bool fills_its_box(const Op& op, const ir::Region& box) {
   return op.is(ops::move) && ir::same(op.operands[0] * op.operands[1], element_count(box));
+}
+
+// The results of some vector functions are packed at the start of a destination that may be longer.
+bool fills_destination(const Op& op) {
+  if (op.is(ops::simd) || op.is(ops::simd_pair)) return false;
+  if (!op.is(ops::vector) || op.regions.size() < 2) return true;
+  const std::string_view name = op.attributes.text("function");
+  const int bits = op.regions[0].buffer->element.bits();
+  const Expr given = element_count(op.regions[1]);
+  const auto suffice = [&](const Expr& results) { return ir::is_constant(results >= element_count(op.regions[0]), 1); };
+  if (name == "reduce") {
+    const Window source = window_of(op.regions[1], op.span);
+    return suffice(op.attributes.integer("axis") == 1 ? source.rows : source.columns);
+  }
+  if (name == "compare") return suffice((given + (bits - 1)) / bits);
+  if (name == "compress") return suffice(given / 4 * std::popcount<uint64_t>(op.attributes.integer("pattern")));
+  if (name == "sort") return suffice((op.operands[0] + 31) / 32 * 64);
+  if (name == "sort32") return suffice(given * (64 / bits));
+  if (name != "merge") return !find_function(name)->goes_by_repeats;
+  Expr merged = 0;
+  for (size_t index = 1; index < op.regions.size(); ++index) {
+    if (access_of(op, index) == Access::read) merged = merged + element_count(op.regions[index]);
+  }
+  return suffice(merged);
 }
 
 // Follows one buffer through a block, until it has been overwritten or some of its old contents may be read.
@@ -115,13 +140,12 @@ class Coverage {
     if (!touches(op, storage_)) return Outcome::open;
     std::vector<Use> uses;
     add_own_uses(op, nullptr, kernel_, uses);
-    const bool is_sparse = op.is(ops::simd) || op.is(ops::simd_pair);
     for (const Use& use : uses) {
       if (use.storage() != storage_) continue;
       const bool is_cleared = op.is(ops::matmul) && use.writes && in_first_trips(op.operands[0]) == 1;
       if (use.reads && !is_cleared && !has_box(fresh_, use.region, facts_)) return Outcome::exposed;
       if (!use.writes) continue;
-      if (covers(use.region) && (trusts_writes_ || !is_sparse)) return Outcome::overwritten;
+      if (covers(use.region) && (trusts_writes_ || fills_destination(op))) return Outcome::overwritten;
       if (fills_its_box(op, use.region)) fresh_.push_back(use.region);
     }
     if (op.is(ir::ops::branch)) return of_branch(op);
