@@ -228,6 +228,22 @@ def test_rows_that_no_instruction_can_pair_up_are_refused(body):
         source_of(body)
 
 
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda wide, *_: T.tile.topk(wide[:2, :8], wide[2, :], 8, 32),
+        lambda wide, *_: T.tile.sort(wide[:2, :], wide[2:, :16], 32),
+        lambda wide, *_: T.tile.merge_sort(wide[0, :], wide[1:3, :8], wide[3, :16]),
+        lambda wide, *_: T.tile.sort32(wide[:2, :], wide[2:, :16], T.alloc_ub((32,), "uint32")),
+        lambda wide, *_: T.tile.compare(T.alloc_ub((4, 32), "uint8")[:, :4], wide, 0.0, "GT"),
+        lambda wide, *_: T.tile.select(wide, T.alloc_ub((4, 32), "uint8")[:, :4], wide, wide, "VSEL_CMPMASK_SPR"),
+    ],
+)
+def test_lists_and_masks_with_gaps_are_refused(body):
+    with pytest.raises(tilewright.CompileError, match=r"no Ascend device source for .* that has gaps"):
+        source_of(body)
+
+
 def test_a_reduction_of_nothing_has_no_instruction():
     assert "TROW" not in source_of(lambda wide, narrow, _: T.reduce_sum(wide[:, :0], narrow))
 

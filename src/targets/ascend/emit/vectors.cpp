@@ -185,6 +185,7 @@ class VectorWriter {
     } else if (function_ == "gather_blocks") {
       gather_blocks();
     } else if (function_ == "compare") {
+      require_no_gaps(0);
       Operands operands{{'m', tiles_[0]}, {'a', tiles_[1]}};
       if (!has_scalar) operands.emplace('b', tiles_[2]);
       const char* pattern = has_scalar ? "TCMPS($m, $a, $x, pto::CmpMode::{})" : "TCMP($m, $a, $b, pto::CmpMode::{})";
@@ -192,6 +193,7 @@ class VectorWriter {
     } else if (function_ == "select") {
       select();
     } else if (function_ == "sort32") {
+      for (size_t index = 0; index < tiles_.size(); ++index) require_no_gaps(index);
       const Operand tags = tiles_[2].as_one_row();
       declare_tile(writer_, "tw_o", tiles_[0].as_one_row());
       declare_tile(writer_, "tw_a", tiles_[1].as_one_row());
@@ -221,7 +223,13 @@ class VectorWriter {
     write_elementwise(writer_, recipe, operands);
   }
 
+  void require_no_gaps(size_t index) const {
+    if (tiles_[index].is_dense()) return;
+    writer_.refuse("`{}` with a slice of `{}` that has gaps", function_, op_.regions[index].buffer->name);
+  }
+
   void select() {
+    require_no_gaps(1);
     Operands operands{{'o', tiles_[0]}, {'m', tiles_[1]}, {'a', tiles_[2]}};
     if (op_.operands.empty()) operands.emplace('b', tiles_[3]);
     writer_.scratch_bytes(block_bytes);
@@ -440,6 +448,7 @@ class VectorWriter {
   }
 
   void order() {
+    for (size_t index = 0; index < tiles_.size(); ++index) require_no_gaps(index);
     const auto pairs = [&](size_t index) { return element_count(op_.regions[index]) / 2; };
     writer_.drain();
     if (function_ == "sort") {
