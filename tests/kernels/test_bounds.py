@@ -245,6 +245,31 @@ def test_tensor_from_an_aligned_pointer_moves_in_vectors():
     assert "*(f32x4*)&row[" in tilewright.compile(rows_from_pointers(), target="sm_90a").get_kernel_source()
 
 
+def rows_at_addresses(step, promised):
+    @T.prim_func
+    def main(X: T.Tensor((4, 136)), Y: T.Tensor((4, 128))):
+        with T.Kernel(4, threads=32) as b:
+            address = T.reinterpret(T.address_of(X[b, step * b]), T.int64)
+            T.assume(address % promised == 0)
+            T.copy(T.make_tensor(address, (128,), T.float32), Y[b, :])
+
+    return main
+
+
+@pytest.mark.parametrize(("step", "promised"), [(0, 16), (2, 8)])
+def test_tensor_at_an_address_of_promised_alignment(run, step, promised):
+    x, y = whole(4, 136), filled(4, 128)
+    run(rows_at_addresses(step, promised), x, y)
+    same(y, np.stack([x[b, step * b : step * b + 128] for b in range(4)]))
+
+
+@pytest.mark.parametrize(("promised", "is_tested"), [(8, True), (16, False), (64, False)])
+def test_address_is_tested_unless_its_alignment_is_known(promised, is_tested):
+    source = tilewright.compile(rows_at_addresses(0, promised), target="sm_90a").get_kernel_source()
+    assert "*(f32x4*)&tensor[" in source
+    assert ("% 16ull" in source) == is_tested
+
+
 def test_cache_key_includes_a_captured_value(run):
     def scaler(factor):
         @T.prim_func

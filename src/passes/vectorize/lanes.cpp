@@ -20,6 +20,14 @@ namespace ops = ir::ops;
 
 namespace {
 
+bool is_aligned(Expr address, const arith::Facts& facts) {
+  while ((address.is(ExprKind::reinterpret) || address.is(ExprKind::cast)) && address.operand(0).type().is_integer() &&
+         address.operand(0).type().bits() == 64) {
+    address = Expr(address.operand(0));
+  }
+  return address.type().is_integer() && facts.prove(ir::equal(address % (widest_access_bits / 8), 0));
+}
+
 // if c: a[i] = x  else: a[i] = y   =>   a[i] = select(c, x, y), which every lane stores.
 void merge_twin_stores(Op& branch) {
   const auto is_lone_store = [](const Block& block) { return block.size() == 1 && block[0].is(ops::store); };
@@ -46,22 +54,33 @@ Memory::Memory(ir::Kernel& kernel, const ir::Program& program)
   for (const ir::Parameter& parameter : program.parameters) {
     if (parameter.buffer) tensors_.insert(parameter.buffer);
   }
+  BufferSet doubtful;
+  rewrite_with_facts(kernel.body, arith::Facts(program, kernel), [&](Op op, const arith::Facts& facts, Block& out) {
+    if (op.is(ops::bind_pointer)) {
+      (is_aligned(op.operands[0], facts) ? aligned_pointers_ : doubtful).insert(op.regions[0].buffer);
+    }
+    out.push_back(std::move(op));
+  });
+  for (const Buffer& tensor : doubtful) aligned_pointers_.erase(tensor);  // A loop's body may have been copied.
 }
 
 int Memory::widest_access(const Buffer& buffer) const {
   const Buffer& storage = ir::storage_of(buffer);
-  const int64_t tensor_alignment = tensors_.contains(storage) ? program_.tensor_alignment : pointer_alignment_;
+  const int64_t pointer_alignment = has_unknown_alignment(storage) ? 1 : widest_access_bits / 8;
+  const int64_t tensor_alignment = tensors_.contains(storage) ? program_.tensor_alignment : pointer_alignment;
   const int64_t bytes = storage->space == ir::Space::global ? tensor_alignment : storage->address.value_or(0);
   return std::max(static_cast<int>(std::gcd(bytes * 8, widest_access_bits)) / buffer->element.bits(), 1);
 }
 
-bool Memory::is_made_from_pointer(const Buffer& buffer) const {
-  return buffer->space == ir::Space::global && !tensors_.contains(ir::storage_of(buffer));
+bool Memory::has_unknown_alignment(const Buffer& buffer) const {
+  const Buffer& storage = ir::storage_of(buffer);
+  return storage->space == ir::Space::global && !trusts_pointers_ && !tensors_.contains(storage) &&
+         !aligned_pointers_.contains(storage);
 }
 
 Memory Memory::assuming_aligned_pointers() const {
   Memory hopeful = *this;
-  hopeful.pointer_alignment_ = widest_access_bits / 8;
+  hopeful.trusts_pointers_ = true;
   return hopeful;
 }
 

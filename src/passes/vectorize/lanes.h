@@ -22,7 +22,7 @@ class Memory {
   bool may_overlap(const ir::Buffer& first, const ir::Buffer& second) const;
   bool is_read_only(const ir::Buffer& buffer) const { return read_only_.contains(ir::storage_of(buffer)); }
 
-  bool is_made_from_pointer(const ir::Buffer& buffer) const;
+  bool has_unknown_alignment(const ir::Buffer& buffer) const;
   Memory assuming_aligned_pointers() const;
 
   ir::Buffer make_stage(const ir::Buffer& source, int count);  // A local for that many of its elements.
@@ -33,8 +33,9 @@ class Memory {
   const ir::Program& program_;
   BufferSet tensors_;
   BufferSet read_only_;
+  BufferSet aligned_pointers_;  // Tensors at an address that is known to suit the widest access.
   size_t stage_count_ = 0;
-  int64_t pointer_alignment_ = 1;  // Bytes.
+  bool trusts_pointers_ = false;
 };
 
 // `body` for each `index` in 0..count, where count is a power of two. Each iteration is a lane.

@@ -187,14 +187,14 @@ class Vectorizer {
 
 bool is_vectorized(const Op& op) { return op.is(ops::loop) && op.attributes.text("kind") == "vectorized"; }
 
-// The launcher checks the alignment of arguments. That of a tensor made from a pointer is checked here, and the loop
+// The launcher checks the alignment of arguments. Where that of a tensor made from a pointer is not known, the loop
 // gets a version for either answer. Nothing if the loop touches no such tensor, or would gain nothing.
 std::optional<Op> with_pointers_checked(const Op& loop, int64_t extent, Memory& memory, const Facts& facts) {
   Expr is_aligned;
   BufferSet seen;
   ir::for_each_access(loop, [&](const ir::Region& place, ir::Access, const Op&) {
     const ir::Buffer& storage = ir::storage_of(place.buffer);
-    if (!memory.is_made_from_pointer(storage) || seen.contains(storage)) return;
+    if (!memory.has_unknown_alignment(storage) || seen.contains(storage)) return;
     seen.insert(storage);
     const Expr start = ir::address(place.buffer, std::vector<Expr>(place.starts.size(), 0));
     const Expr test = ir::equal(ir::cast(ir::Scalar::uint64, start) % (widest_access_bits / 8), 0);
