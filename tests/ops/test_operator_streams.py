@@ -122,11 +122,19 @@ def test_fused_layers_give_the_bits_of_the_steps():
     with torch.no_grad():
         same(modeling.mhc.mhc_pre(*inputs, norm_weight=weight), expected)
 
-    output, first, post, comb = post_inputs()
-    second = steps.mhc_post(output, first, post, comb)
-    layer_inputs, residuals = [torch.empty_like(output) for _ in range(2)], [torch.empty_like(first)]
-    mhc.mhc_multilayer_recompute(first, [post, post], [output], [post], [comb], layer_inputs, residuals)
-    same((layer_inputs, residuals), ([steps.mhc_pre_apply_mix(x, post) for x in (first, second)], [second]))
+
+@pytest.mark.parametrize(("streams", "hidden"), [(STREAMS, HIDDEN), (3, 50), (8, 2056), (1, 8)])
+@pytest.mark.parametrize(("layers", "finished"), [(1, 0), (2, 1), (4, 4), (10, 9)])
+def test_recomputed_layers_match_the_single_steps(streams, hidden, layers, finished):
+    pre = [floats(5, streams, 1) for _ in range(layers)]
+    outputs = [normal(5, hidden) for _ in range(finished)]
+    post, comb = ([floats(5, streams, columns) for _ in range(finished)] for columns in (1, streams))
+    expected = [normal(5, streams, hidden)]
+    for output, *mixes in zip(outputs, post, comb, strict=True):
+        expected.append(mhc.mhc_post_fwd(output, expected[-1], *mixes))
+    inputs, residuals = [normal(5, hidden) for _ in pre], [torch.empty_like(x) for x in expected[1:]]
+    mhc.mhc_multilayer_recompute(expected[0], pre, outputs, post, comb, inputs, residuals)
+    same((inputs, residuals), (list(map(steps.mhc_pre_apply_mix, expected, pre)), expected[1:]))
 
 
 def test_no_tokens_give_empty_results():

@@ -25,6 +25,9 @@ from tilewright.ops.mhc._streams import (
     store_streams,
 )
 
+ALIGNMENT = 16  # Bytes, of the tensors in a list.
+LAYERS_AHEAD = 4
+
 
 @kernel_factory
 def _pre_kernel(streams: Streams, splits: int, balancing: Balancing) -> Any:
@@ -103,17 +106,34 @@ def mhc_pre_big_fuse_fwd(
     kernel(gemm_out_mul, gemm_out_sqrsum, mhc_scale, mhc_base, residual, post_mix, comb_mix, layer_input, *numbers)
 
 
+def _entry(buffer: Any, index: Any) -> Any:
+    return buffer[(index, *[slice(None)] * (len(buffer.shape) - 1))]
+
+
+@T.macro
+def _load_weights(mixes: Any, token: Any) -> Any:
+    weights = T.alloc_fragment(mixes.shape[1:], T.float32)
+    T.copy(_entry(mixes, token), weights)
+    return weights
+
+
 @kernel_factory
 def _recompute_kernel(streams: Streams) -> Any:
-    """A row of the table has the addresses of one layer's tensors, in the order of the operator's lists."""
+    """A row of the table has the addresses of one layer's tensors, in the order of the operator's lists.
+
+    Each layer waits for the one before, so the loads of several layers are issued together, ahead of their turns.
+    """
     (tokens, layers), (count, hidden, dtype) = T.dynamic("tokens, layers"), streams
-    parts, width, threads = cut_row(hidden, THREADS)
+    parts, width, threads = cut_row(hidden, 2 * THREADS)
+    mixes = {"pre": (count,), "post": (count,), "comb": (count, count)}
+    shapes = mixes | {"output": (hidden,), "input": (hidden,), "residual": (count, hidden)}
+    columns = "pre", "output", "post", "comb", "input", "residual"
 
     @T.macro
-    def store_input(table: Any, layer: Any, rows: list[Any], token: Any, left: Any) -> None:
-        weights = read_weights(T.make_tensor(table[layer, 0], (tokens, count), T.float32), token)
-        layer_input = T.make_tensor(table[layer, 4], (tokens, hidden), T.dtype(dtype))
-        T.copy(mix(rows, weights), layer_input[token, left])
+    def tensor(table: Any, layer: Any, name: str) -> Any:
+        address = table[layer, columns.index(name)]
+        T.assume(address % ALIGNMENT == 0)
+        return T.make_tensor(address, (tokens, *shapes[name]), T.float32 if name in mixes else T.dtype(dtype))
 
     @T.prim_func
     def mhc_multilayer_recompute(
@@ -122,21 +142,25 @@ def _recompute_kernel(streams: Streams) -> Any:
         with T.Kernel(tokens * parts, threads=threads) as block:
             token, left = block // parts, block % parts * width
             rows = load_streams(initial_residual, token, left, width)
-            for layer in T.serial(finished):
-                output = load_part(
-                    T.make_tensor(table[layer, 1], (tokens, hidden), T.dtype(dtype)), (token, left), width
-                )
-                post = T.make_tensor(table[layer, 2], (tokens, count), T.float32)
-                comb = T.make_tensor(table[layer, 3], (tokens, count, count), T.float32)
-                residual = T.make_tensor(table[layer, 5], (tokens, count, hidden), T.dtype(dtype))
-                weights = read_post_weights(post, comb, token)
-                store_input(table, layer, rows, token, left)
-                fresh = mix_streams([output, *rows], weights)
-                store_streams(fresh, residual, token, left)
-                for new, old in zip(fresh, rows, strict=True):
-                    T.copy(new, old)
+            pre, post, comb = (T.alloc_shared((LAYERS_AHEAD, *shape), T.float32) for shape in mixes.values())
+            for group in T.serial(T.ceildiv(finished, LAYERS_AHEAD)):
+                ahead = [T.min(group * LAYERS_AHEAD + step, finished - 1) for step in range(LAYERS_AHEAD)]
+                outputs = [load_part(tensor(table, layer, "output"), (token, left), width) for layer in ahead]
+                loaded = [[_load_weights(tensor(table, layer, name), token) for name in mixes] for layer in ahead]
+                for step, of_layer in enumerate(loaded):
+                    for weights, staged in zip(of_layer, (pre, post, comb), strict=True):
+                        T.copy(weights, _entry(staged, step))
+                for step, output in enumerate(outputs):
+                    layer = group * LAYERS_AHEAD + step
+                    if layer < finished:
+                        T.copy(mix(rows, read_weights(pre, step)), tensor(table, layer, "input")[token, left])
+                        fresh = mix_streams([output, *rows], read_post_weights(post, comb, step))
+                        store_streams(fresh, tensor(table, layer, "residual"), token, left)
+                        for new, old in zip(fresh, rows, strict=True):
+                            T.copy(new, old)
             if finished < layers:
-                store_input(table, finished, rows, token, left)
+                last = read_weights(tensor(table, finished, "pre"), token)
+                T.copy(mix(rows, last), tensor(table, finished, "input")[token, left])
 
     return mhc_multilayer_recompute
 
@@ -173,7 +197,8 @@ def mhc_multilayer_recompute(
         for layer, tensor in enumerate(tensors):
             check_tensor(f"{name}[{layer}]", tensor, dtypes=(wanted,))
             address = table[layer][column] = by_token(f"{name}[{layer}]", tensor, leading, *shape).data_ptr()
-            is_placed = tensor.device == device and address % 16 == 0
-            require(is_placed, f"`{name}[{layer}]` must be aligned to 16 bytes, on the device of `initial_residual`")
+            is_placed = tensor.device == device and address % ALIGNMENT == 0
+            where = f"aligned to {ALIGNMENT} bytes, on the device of `initial_residual`"
+            require(is_placed, f"`{name}[{layer}]` must be {where}")
     residual = by_token("initial_residual", initial_residual, leading, count, hidden)
     _recompute_kernel(streams)(residual, upload(table, device), finished)
