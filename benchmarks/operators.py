@@ -29,6 +29,7 @@ from tilewright.ops.testing.numeric import calc_diff, count_bytes
 ROTATED_BYTES = 200 << 20  # Inputs take turns until this much has passed, so that none is found in the L2 cache.
 MOST_SETS = 24
 ROUNDS = 9
+FEWEST_UNCAPTURED_TOKENS = 1024  # With fewer, the GPU waits for the host unless a graph is replayed.
 
 Contender = tuple[Callable[..., Any], list[Inputs]]
 
@@ -137,6 +138,8 @@ def main() -> int:
         print(f"{device}, {tokens} tokens")
         ratios = []
         for name in names:
+            if not CASES[name].is_captured and tokens < FEWEST_UNCAPTURED_TOKENS:
+                continue
             try:
                 record = measure(CASES[name], tokens, peer)
             except Exception:

@@ -177,6 +177,7 @@ def time_cached_starts(
     scratch: str,
     cleanup: contextlib.ExitStack,
 ) -> None:
+    runs = {program: pair for program, pair in runs.items() if "error" not in pair[0].result}  # Those filled a cache.
     reruns = [Run(program, "tilewright", scratch, options, pair[0].cache) for program, pair in runs.items()]
     for run in reruns:
         cleanup.callback(run.process.wait)
@@ -216,7 +217,7 @@ def main() -> int:
     rows: dict[str, Row] = {}
     measure(rows, options, options.programs)
     # Programs hold their tensors until they are timed. One that found too little memory runs again, alone.
-    for program in [program for program, row in rows.items() if "OutOfMemory" in row.get("error", "")]:
+    for program in [program for program, row in rows.items() if "out of memory" in row.get("error", "")]:
         measure(rows, options, [program])
     summary = summarize(rows)
     if summary["compared"]:
