@@ -410,3 +410,44 @@ def test_a_barrier_of_all_cores_needs_them_resident():
     np.testing.assert_array_equal(vector_kernel(body, 24, pass_configs=AUTOMATIC)(X), X)
     with finds("barrier of all its 25 blocks"):
         vector_kernel(body, 25, pass_configs=AUTOMATIC)(X)
+
+
+def halo_kernel(rows, columns, kept):
+    """Loads the box at `shift * (rows, columns)` of the second plane, and stores it from the corner `kept` on."""
+
+    @T.prim_func
+    def kernel(x: T.Tensor((2, 8, 16), "float32"), y: T.Tensor((4, 16), "float32"), shift: T.int32):
+        with T.Kernel(1, is_npu=True) as (_, vid):
+            box = T.alloc_ub((4, 16), "float32")
+            if vid == 0:
+                T.copy(x[1, rows * shift, columns * shift], box)
+                T.copy(box[kept[0] :, kept[1] :], y[kept[0] :, kept[1] :])
+
+    return tilewright.compile(kernel, pass_configs=AUTOMATIC)
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(1, 0), (0, 8), (2, 8)])
+def test_values_from_before_an_axis_must_be_left_out(rows, columns):
+    x, y = X.reshape(2, 8, 16), np.zeros((4, 16), np.float32)
+    halo_kernel(rows, columns, (rows, columns))(x, y, -1)
+    np.testing.assert_array_equal(y, np.pad(x[1, : 4 - rows, : 16 - columns], ((rows, 0), (columns, 0))))
+    for kept in {(0, columns), (rows, 0)} - {(rows, columns)}:
+        with finds("a value from before the start of an axis of `x`"):
+            halo_kernel(rows, columns, kept)(x, y, -1)
+
+
+def test_a_store_cannot_start_before_an_axis():
+    @T.prim_func
+    def kernel(y: T.Tensor((2, 8, 16), "float32"), top: T.int32):
+        with T.Kernel(1, is_npu=True) as (_, vid):
+            box = T.alloc_ub((4, 16), "float32")
+            if vid == 0:
+                T.tile.fill(box, 1.0)
+                T.copy(box, y[1, top, 0])
+
+    fill, y = tilewright.compile(kernel, pass_configs=AUTOMATIC), np.zeros((2, 8, 16), np.float32)
+    with finds("starts before an axis of `y`"):
+        fill(y, -1)
+    assert not y.any()
+    fill(y, 0)
+    assert y.sum() == y[1, :4].sum() == 64

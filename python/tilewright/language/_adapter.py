@@ -138,7 +138,7 @@ class FractalLayout:
 def copy(
     src: Tile, dst: Tile, enable_relu: bool = False, transpose: bool = False, pad_value: Value | None = None
 ) -> None:
-    """Start a copy. A corner takes the other side's extents, and what lies outside a tensor is left out.
+    """Start a copy. A corner takes the other side's extents, and what lies past a tensor's end is left out.
 
     The rest of a tile that is loaded from a tensor becomes `pad_value`, or zero. So do the other rows of the first
     matrix of a buffer in L1, when its first rows are loaded. Copies within UB and from L0C convert their values.

@@ -301,8 +301,22 @@ class Decoder {
     return values;
   }
 
+  // How far a move's box starts before its tensor's axes: in whole rows, as an offset, and within each row.
+  void add_overhang(const Op& move, Step& step) {
+    const ir::Region& box = move.regions[move.regions[0].buffer->space == ir::Space::global ? 0 : 1];
+    const auto is_inside = [](const Expr& start) { return ir::as_integer(start).value_or(-1) >= 0; };
+    if (box.buffer->space != ir::Space::global || std::ranges::all_of(box.starts, is_inside)) return;
+    std::vector<Expr> lacking;
+    for (const Expr& start : box.starts) lacking.push_back(ir::maximum(0 - ir::cast(Scalar::int64, start), 0));
+    const Expr columns = std::exchange(lacking.back(), 0);
+    const int lanes = box.buffer->element.lanes;
+    step.values.insert(step.values.end(),
+                       {value(ascend::offset_of(box.buffer, lacking) * lanes), value(columns * lanes)});
+  }
+
   void add_work(const Op& op) {
     Step step{.pipe = ascend::pipe_of(op, lowered_), .values = values_of(op)};
+    if (op.is(ascend::ops::move)) add_overhang(op, step);
     step.kind = is_in_function_ || step.pipe == ascend::Pipe::s ? Step::Kind::inline_work : Step::Kind::work;
     for (const auto find : {find_tile_model, find_vector_model, find_register_model, find_output_model}) {
       if (step.model == nullptr) step.model = find(op);

@@ -83,6 +83,12 @@ void Port::report_race(const Stamp& earlier, bool was_write, const Stamp& now, b
 void Port::report_meaningless(Origin origin, const ir::Span& span, std::string_view use) const {
   const Cause& cause = machine.causes_[origin];
   const std::string& name = cause.read->buffer->name;
+  if (cause.is_before_axis) {
+    throw ir::CheckError(span, "a value from before the start of an axis of `{}` {}", name, use)
+        .note_at(cause.read->span, "it was read here, from the rows in front")
+        .note("found on {}", machine.core_name(core))
+        .hint("a copy is cut off at a tensor's far edges only: start it at 0, or overwrite those values");
+  }
   const bool is_lost = cause.intruder != nullptr && cause.read->is_fixed;
   ir::CheckError error(span, "a value from {} part of `{}` {}", is_lost ? "an overwritten" : "an unwritten", name, use);
   error.note_at(cause.read->span, "it was read here");

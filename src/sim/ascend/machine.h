@@ -33,6 +33,7 @@ struct Cause {
   const Place* read = nullptr;
   const Place* intruder = nullptr;  // The write through another buffer, if the bytes were written at all.
   uint8_t bits = 0xFF;              // In a byte of a mask, those that mean nothing.
+  bool is_before_axis = false;      // It lay before an axis of its tensor, so it is another row's.
 
   bool operator==(const Cause&) const = default;
 };

@@ -72,6 +72,25 @@ void accumulate(const Work& work, const View& target, Tile& tile) {
   }
 }
 
+// A box that starts before an axis reaches into the rows in front. A kernel may load those, if it then leaves them out.
+void check_overhang(const Work& work, const View& source, const View& target, Tile& tile) {
+  const std::span<const Number> overhang = work.operands.subspan(work.op.operands.size());
+  if (overhang.empty() || tile.count == 0) return;
+  const int64_t offset = overhang[0].integer();
+  const int64_t columns = overhang[1].integer();
+  if (offset == 0 && columns == 0) return;
+  if (source.place->memory != ascend::Memory::global) {
+    work.fail(format("this copy starts before an axis of `{}`, and would overwrite the rows in front",
+                     target.place->buffer->name),
+              "a copy is cut off at a tensor's far edges only: start it at 0");
+  }
+  const Origin origin = work.port.machine.origin_of({.read = source.place, .is_before_axis = true});
+  for (int64_t row = 0; row < source.rows; ++row) {
+    const int64_t length = std::min(std::max(columns, offset - row * source.pitch), source.columns);
+    if (length > 0) tile.taint(row * source.columns, origin, length);
+  }
+}
+
 struct Move {
   bool transposes = false;
   bool rectifies = false;
@@ -96,6 +115,7 @@ void run_move(const Work& work, const Move& move) {
   require_movable(work, is_packed && ir::Type(source.type).bits() >= 8 ? source.first(source.count()) : source);
   const bool only_moves = source.place->memory != target.place->memory && !move.rectifies && !move.accumulates;
   Tile tile = only_moves ? work.borrow(source) : work.read(source);
+  check_overhang(work, source, target, tile);
   if (transposes) tile = transposed(tile, source.rows);
   if (move.rectifies) {
     for (int64_t index = 0; index < tile.count; ++index) {
@@ -103,7 +123,7 @@ void run_move(const Work& work, const Move& move) {
     }
   }
   if (tile.type != target.type) tile = converted(std::move(tile), target.type, move.rounding);
-  if (work.operands.size() > 4 && (size(4) > target.rows || size(5) > target.columns)) {
+  if (work.op.operands.size() > 4 && (size(4) > target.rows || size(5) > target.columns)) {
     tile = padded(tile, target, size(4), size(5), work.operands[6]);
     target.rows = size(4);
     target.columns = size(5);

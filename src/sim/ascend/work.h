@@ -78,7 +78,7 @@ class Port;
 struct Work {
   const ir::Op& op;
   std::span<const View> views;       // One for each region.
-  std::span<const Number> operands;  // Scalars all.
+  std::span<const Number> operands;  // Scalars all. Two more follow a move's own if its box may overhang its tensor.
   Port& port;
 
   Tile read(const View& view) const;

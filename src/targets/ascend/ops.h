@@ -35,7 +35,7 @@ inline constexpr OpInfo stage{.name = "ascend.stage"};
 // scope {core}: only the "cube" core or the "vector" cores run the body.
 inline constexpr OpInfo scope{.name = "ascend.scope", .blocks = 1, .is_pure = true};
 // copy [source, destination] (padding?) {`move`'s}. A point takes the other side's extents. What both boxes have,
-// and lies inside a tensor, moves. With `padding`, the rest of an on-chip destination is set to it.
+// short of a tensor's far edges, moves. With `padding`, the rest of an on-chip destination is set to it.
 // With {clears_tile}, a destination that is the first rows of a buffer in L1 stands for all of that matrix.
 inline constexpr OpInfo copy{.name = "ascend.copy", .operands = any, .regions = 2, .access = {read, write}};
 // set_atomic {combiner?}. Later copies into global memory have this combiner. The builder removes it.
