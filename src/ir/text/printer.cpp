@@ -71,12 +71,13 @@ std::string attributes_text(const Attributes& attributes) {
 class Names {
  public:
   const std::string& of(uint64_t id, std::string_view wanted) {
-    if (const auto found = given_.find(id); found != given_.end()) return found->second;
+    if (const auto found = given_.find(id); found != given_.end()) return found->second.text;
     const std::string stem = identifier(wanted);
-    std::string name = stem;
-    for (int suffix = 1; is_reserved(name) || taken_.contains(name); ++suffix) name = format("{}_{}", stem, suffix);
-    taken_.insert(name);
-    return given_[id] = name;
+    for (int& next = next_suffixes_[stem];;) {
+      const int suffix = next++;
+      std::string name = suffix == 0 ? stem : format("{}_{}", stem, suffix);
+      if (!is_reserved(name) && taken_.insert(name).second) return (given_[id] = {std::move(name), stem, suffix}).text;
+    }
   }
 
   bool has(uint64_t id) const { return given_.contains(id); }
@@ -91,13 +92,22 @@ class Names {
 
   void close_scope(size_t mark) {
     for (; scoped_.size() > mark; scoped_.pop_back()) {
-      taken_.erase(given_.at(scoped_.back()));
+      const Name& name = given_.at(scoped_.back());
+      taken_.erase(name.text);
+      next_suffixes_[name.stem] = std::min(next_suffixes_[name.stem], name.suffix);
       given_.erase(scoped_.back());
     }
   }
 
  private:
-  std::map<uint64_t, std::string> given_;
+  struct Name {
+    std::string text;
+    std::string stem;
+    int suffix = 0;
+  };
+
+  std::map<uint64_t, Name> given_;
+  std::map<std::string, int> next_suffixes_;  // Where each stem's search resumes, since thousands may share one.
   std::set<std::string> taken_;
   std::vector<uint64_t> scoped_;
 };

@@ -92,6 +92,12 @@ TEST(Text, NamesBecomeUniqueIdentifiers) {
   EXPECT_EQ(to_string(block), "let x = 1\nlet x_1 = 1\nlet copy_1 = 1\nlet _2_b = 1\nlet inf_1 = 1\nlet _ = 1\n");
 }
 
+TEST(Text, NamesAreFreeAgainAfterTheirScope) {
+  const auto let = [](const char* name) { return ir::make_let(ir::variable(name), 1); };
+  const ir::Block block{let("x"), let("x_2"), ir::make_branch(ir::boolean(true), {let("x"), let("x")}), let("x")};
+  EXPECT_EQ(to_string(block), "let x = 1\nlet x_2 = 1\nif true:\n  let x_1 = 1\n  let x_3 = 1\nlet x_1 = 1\n");
+}
+
 TEST(Text, ErrorsPointIntoTheText) {
   EXPECT_EQ(error_of([] { parse("kernel k(tx in 0..4):\n  let x = tx + y"); }),
             "error: `y` is not defined here\n  --> <ir>:2:16\n 2 | let x = tx + y\n   |              ^");
