@@ -1,5 +1,8 @@
 #include "driver/compiled_program.h"
 
+#include <charconv>
+#include <set>
+
 #include "driver/host_mirror.h"
 #include "ir/text/printer.h"
 #include "ir/verify.h"
@@ -10,13 +13,28 @@
 #include "targets/cpu/cpu.h"
 #include "targets/cpu/launch/pool.h"
 #include "targets/cuda/launch/executable.h"
+#include "targets/cuda/lower.h"
 
 namespace tilewright::driver {
 namespace {
 
+// Each target passes over the others' names, so that one program runs on all. Ascend numbers its flags.
+void refuse_unknown_optimizations(const ir::Program& program) {
+  std::set<std::string_view> known;
+  for (const auto names : {cuda::optimizations(), cpu::optimizations()}) known.insert(names.begin(), names.end());
+  for (const std::string& name : program.options.disabled) {
+    size_t number = 0;
+    std::from_chars(name.data() + (name.find('_') + 1), name.data() + name.size(), number);
+    if (known.contains(name) || name == format("flag_{}", number)) continue;
+    throw ir::CompileError(program.span, "there is no optimisation called `{}`", name)
+        .hint("they are {}, and on Ascend flag_0, flag_1 and so on", join(known));
+  }
+}
+
 // The dialect decides, so a target can only disagree.
 std::shared_ptr<const ascend::Lowered> verify_and_lower_for_ascend(const ir::Program& program, const Target& target) {
   ir::verify(program);
+  refuse_unknown_optimizations(program);
   const bool is_ascend = ascend::is_ascend(program);
   if (is_ascend && target.is_named && !target.is_ascend) {
     throw ir::CompileError(program.span, "`{}` is in an Ascend dialect, so it has no other target", program.name)

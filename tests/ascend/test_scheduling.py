@@ -41,6 +41,13 @@ def streamed_add(stages):
     return kernel, (a, b), a + b, {"out_idx": 2}
 
 
+def test_only_an_optimisation_that_no_target_knows_is_refused():
+    kernel, inputs, expected, settings = streamed_add(2)
+    np.testing.assert_array_equal(build(kernel, "tma", **settings)(*inputs), expected)
+    with pytest.raises(tilewright.CompileError, match="there is no optimisation called `flag3`"):
+        build(kernel, "flag3", **settings)
+
+
 def chained_products(threads=2, platform="A3"):
     """relu(a b) b, for each of three a, through both cores and back."""
 

@@ -135,9 +135,16 @@ def test_rewrite_applies_until_it_is_switched_off(program, rewrite):
     assert lowered(program()) != lowered(program(), rewrite)
 
 
-def test_unknown_rewrite_is_refused():
-    with pytest.raises(tilewright.CompileError, match="there is no optimisation called `rotations`"):
-        lowered(biased_product(), "rotations")
+@pytest.mark.parametrize("target", ["sm_90a", "cpu"])
+def test_only_a_rewrite_that_no_target_knows_is_refused(target):
+    def source(*names):
+        configs = {"tilewright.disable": list(names)}
+        return tilewright.compile(biased_product(), target=target, pass_configs=configs).get_kernel_source()
+
+    assert source("flag_12", "rotation" if target == "cpu" else "late_tensor_reads") == source()
+    for name in ["rotations", "flag_", "flag_01", "flag_1x", "flags_1"]:
+        with pytest.raises(tilewright.CompileError, match=f"there is no optimisation called `{name}`"):
+            source(name)
 
 
 @pytest.mark.parametrize("switched_off", [(), ("persistence",), ("warp_stores",), ("tma",)], ids=str)

@@ -27,6 +27,11 @@ runtime::CLauncher c_launcher(const ir::Program& program) {
   return c_launcher(program, emit(lower(std::move(cautious))));
 }
 
+std::span<const std::string_view> optimizations() {
+  static constexpr auto names = std::to_array<std::string_view>({late_tensor_reads, "pipelining"});
+  return names;
+}
+
 Description describe() {
   Description description{.vectors = std::string(vector_extension()), .threads = thread_count()};
   try {

@@ -3,6 +3,7 @@
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "ir/program.h"
@@ -35,5 +36,8 @@ struct Description {
   int threads = 1;
 };
 Description describe();
+
+// The names in `Options::disabled` that mean something to it.
+std::span<const std::string_view> optimizations();
 
 }  // namespace tilewright::cpu

@@ -79,31 +79,31 @@ std::vector<passes::Pass> pipeline(Plan& plan) {
 }
 
 // What `Options::disabled` may name.
-constexpr std::array optimizations{"async_copies",
-                                   "block_order",
-                                   "deeper_pipelines",
-                                   "deferred_joins",
-                                   "deferred_scales",
-                                   "deferred_stores",
-                                   "dependent_launch",
-                                   "edge_masks",
-                                   "edge_trips",
-                                   "folded_clears",
-                                   "late_waits",
-                                   "matrix_moves",
-                                   "more_warps",
-                                   "persistence",
-                                   "pipelining",
-                                   "register_handover",
-                                   "repeated_pipelined_loads",
-                                   "rotation",
-                                   "staged_stores",
-                                   "tma",
-                                   "tma_stores",
-                                   "warp_specialization",
-                                   "warp_stores",
-                                   "wgmma",
-                                   "whole_exchanges"};
+constexpr auto optimization_names = std::to_array<std::string_view>({"async_copies",
+                                                                     "block_order",
+                                                                     "deeper_pipelines",
+                                                                     "deferred_joins",
+                                                                     "deferred_scales",
+                                                                     "deferred_stores",
+                                                                     "dependent_launch",
+                                                                     "edge_masks",
+                                                                     "edge_trips",
+                                                                     "folded_clears",
+                                                                     "late_waits",
+                                                                     "matrix_moves",
+                                                                     "more_warps",
+                                                                     "persistence",
+                                                                     "pipelining",
+                                                                     "register_handover",
+                                                                     "repeated_pipelined_loads",
+                                                                     "rotation",
+                                                                     "staged_stores",
+                                                                     "tma",
+                                                                     "tma_stores",
+                                                                     "warp_specialization",
+                                                                     "warp_stores",
+                                                                     "wgmma",
+                                                                     "whole_exchanges"});
 
 // Optimisations that cost shared memory, in the order in which they are given up for lack of it. The stages
 // that the user asked for go only to make room for a fragment that the compiler sent through shared memory.
@@ -139,13 +139,10 @@ ir::Kernel lower_kernel(const ir::Kernel& source, ir::Program& program, const Ta
 
 }  // namespace
 
+std::span<const std::string_view> optimizations() { return optimization_names; }
+
 ir::Program lower(ir::Program program, const Target& target, Variant variant, const passes::Observer& observer,
                   std::vector<Plan>* plans) {
-  for (const std::string& name : program.options.disabled) {
-    if (std::ranges::count(optimizations, name) > 0) continue;
-    throw ir::CompileError(program.span, "there is no optimisation called `{}`", name)
-        .hint("they are {}", join(optimizations));
-  }
   if (variant == Variant::aligned) {
     program.tensor_alignment = layout::chunk_bytes;
     program.requirements = alignment_requirements(program);

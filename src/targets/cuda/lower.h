@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "passes/pipeline.h"
 #include "targets/cuda/target.h"
 
@@ -12,5 +14,8 @@ struct Plan;
 // `plans` is given what was decided for each kernel.
 ir::Program lower(ir::Program program, const Target& target, Variant variant, const passes::Observer& observer = {},
                   std::vector<Plan>* plans = nullptr);
+
+// The names in `Options::disabled` that mean something to it.
+std::span<const std::string_view> optimizations();
 
 }  // namespace tilewright::cuda
