@@ -18,6 +18,19 @@ Expr widened_size(const Expr& size) {
   return ir::binary(size->kind, widened_size(size.operand(0)), widened_size(size.operand(1)));
 }
 
+// Two sizes that each fit 32 bits need not fit them together, as in a flattened matrix. A call is refused if one that
+// is left in 32 bits overflows, but nothing could test those that only the kernel knows.
+Expr widened_product(const Builder& builder, const Expr& size, bool is_flat_extent) {
+  if (ir::as_integer(size)) return size;
+  const Expr expanded = builder.facts().expand(size);
+  const bool is_tested = builder.is_launch_constant(expanded);
+  const auto needs_width = [&](const Expr& part) {
+    if (!part.is(ir::ExprKind::multiply)) return false;
+    return !is_tested || (is_flat_extent && !ir::as_integer(part.operand(0)) && !ir::as_integer(part.operand(1)));
+  };
+  return ir::any_node(expanded, needs_width) ? widened_size(expanded) : size;
+}
+
 // Threads are ordered only between statements, so `s[tx] = s[tx + 1]` has to become two.
 bool may_race_with_itself(const Builder& builder, const Region& target, const Expr& value) {
   if (target.buffer->space != Space::shared || builder.is_inside(ops::parallel)) return false;
@@ -126,19 +139,13 @@ ir::BufferNode describe_tensor(const Builder& builder, Type element, const Exprs
   if (exceeds(node.shape, limits::tensor_elements)) {
     throw builder.error("a tensor has at most 2^56 elements, but its shape is ({})", join(node.shape));
   }
-  // Two sizes that each fit 32 bits need not fit them together, as in a flattened matrix.
-  const auto multiplies_sizes = [](const Expr& part) {
-    return part.is(ir::ExprKind::multiply) && !ir::as_integer(part.operand(0)) && !ir::as_integer(part.operand(1));
-  };
-  if (shape.size() == 1 && !ir::as_integer(node.shape[0])) {
-    const Expr extent = builder.facts().expand(node.shape[0]);
-    if (ir::any_node(extent, multiplies_sizes)) node.shape[0] = widened_size(extent);
-  }
+  if (shape.size() == 1) node.shape[0] = widened_product(builder, node.shape[0], true);
   if (strides.empty()) return node;
   if (strides.size() != shape.size()) {
     throw builder.error("a tensor with {} axes cannot have {} strides", shape.size(), strides.size());
   }
   Exprs given = sizes_of(builder, strides, "a stride");
+  for (Expr& stride : given) stride = widened_product(builder, stride, false);
   if (!provably_equal(builder, given, ir::strides_of(ir::make_buffer(node)))) node.strides = std::move(given);
   return node;
 }

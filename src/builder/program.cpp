@@ -212,7 +212,7 @@ void end_kernel(Builder& builder) {
   }
   apply_tensor_layouts(builder);
   ir::Kernel kernel = builder.end_kernel().kernel;
-  widen_indices_of_long_axes(kernel.body);
+  widen_indices_of_long_axes(kernel);
   kernel.buffers = buffers_used(kernel, builder.program());
   builder.program().kernels.push_back(std::move(kernel));
 }

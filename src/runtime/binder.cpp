@@ -9,6 +9,7 @@
 
 #include "ir/traverse.h"
 #include "runtime/float_bits.h"
+#include "runtime/size_limits.h"
 #include "support/integer.h"
 #include "support/saturating.h"
 
@@ -93,6 +94,7 @@ class Binder::Attempt {
     for (size_t slot = 0; slot < formals_.size(); ++slot) {
       if (formals_[slot].is_allocated()) plan_allocation(slot);
     }
+    for (const Limit& limit : binder_.limits_) check_limit(limit);
     return std::move(binding_);
   }
 
@@ -364,6 +366,16 @@ class Binder::Attempt {
     throw ir::ArgumentError(problem);
   }
 
+  void check_limit(const Limit& limit) const {
+    const int64_t size = limit.size.value.evaluate(binding_.slots);
+    if (size == static_cast<int32_t>(size) || limit.is_reached.evaluate(binding_.slots) == 0) return;
+    ir::ArgumentError problem(limit.span, "`{}` is {} in this call of `{}`, which does not fit in int32",
+                              limit.size.source, size, binder_.name_);
+    explain(limit.size, problem);
+    problem.hint(R"hint(give its terms 64 bits, as in T.dynamic("n", T.int64))hint");
+    throw ir::ArgumentError(problem);
+  }
+
   Geometry evaluate_geometry(const Formal& formal) const {
     Geometry geometry{.rank = formal.shape.size()};
     for (size_t axis = 0; axis < geometry.rank; ++axis) {
@@ -455,6 +467,9 @@ Binder::Binder(const ir::Program& program, ShapeRule shape_rule)
     if (formals_[slot].parameter.role == ir::Role::argument) argument_slots_.push_back(slot);
   }
   for (const ir::Expr& assumption : program.assumptions) assumptions_.push_back(formula_of(assumption, program));
+  for (const auto& [size, is_reached, span] : size_limits_of(program)) {
+    limits_.push_back({formula_of(size, program), {is_reached, program}, span});
+  }
 }
 
 Binding Binder::bind(std::span<Argument> arguments) const {

@@ -46,6 +46,11 @@ class Binder {
 
  private:
   class Attempt;
+  struct Limit {
+    Formula size;
+    HostExpression is_reached;
+    ir::Span span;
+  };
 
   std::string name_;
   ir::Span span_;
@@ -53,6 +58,7 @@ class Binder {
   std::vector<Formal> formals_;
   std::vector<size_t> argument_slots_;
   std::vector<Formula> assumptions_;
+  std::vector<Limit> limits_;
 };
 
 }  // namespace tilewright::runtime

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "runtime/formals.h"
+#include "runtime/size_limits.h"
 #include "support/integer.h"
 #include "support/names.h"
 
@@ -129,6 +130,10 @@ std::string c_checks(const ir::Program& program, const std::vector<Formal>& form
       refuse_if(format("tw_slots[{}] % {}", slot, formal.type.bits() / 8),
                 format("`{}` starts at an address that is not a multiple of its element size", formal.name()));
     }
+  }
+  for (const auto& [size, is_reached, span] : size_limits_of(program)) {
+    refuse_if(format("{0} && {1} != (int32_t){1}", c_expression(is_reached, program), c_expression(size, program)),
+              format("`{}` at {} does not fit in int32", size, span));
   }
   return text;
 }

@@ -39,6 +39,20 @@ def test_the_example_in_c_runs_with_no_compiler_or_python(tmp_path):
     assert symbols.split()[2::3] == ["matmul_launch"]
 
 
+def test_size_that_overflows_is_refused(tmp_path):
+    rows = T.dynamic("rows")
+
+    @T.prim_func
+    def mark_the_last(x: T.Tensor((rows, 2**20), T.int8)):
+        with T.Kernel(1, threads=1):
+            T.reshape(x, (rows * 2**20,))[rows * 2**20 - 1] = 1
+
+    launch, x = load(tilewright.compile(mark_the_last), tmp_path, "cpu"), np.zeros((2049, 2**20), np.int8)
+    assert launch(pointer(x), 2047, 1) is None
+    assert launch(pointer(x), 2049, 1).endswith(b"does not fit in int32")
+    assert x[-3:, -1].tolist() == [1, 0, 0]
+
+
 def test_sizes_scalars_and_refusals(tmp_path):
     rows, step = T.dynamic("rows"), T.dynamic("step")
 

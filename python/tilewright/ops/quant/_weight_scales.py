@@ -37,8 +37,11 @@ def _kernel(block_size: int) -> Any:
             row_stride, column_stride = T.int32(jobs[job, 5]), T.int32(jobs[job, 6])
             words = T.ceildiv(columns, EXPONENTS_PER_WORD)
             scales = T.make_tensor(
-                source, (groups, rows, columns), T.float32, (rows * columns, row_stride, column_stride)
-            )
+                source,
+                (groups, rows, columns),
+                T.float32,
+                (T.int32(T.int64(rows) * columns), row_stride, column_stride),
+            )  # One weight's scales are few, so their stride need not be widened.
             out = T.make_tensor(target, (groups * words * rows, block_size), T.int32)
             per_block = ceil_div(_TILE, block_size)
             packed = T.alloc_fragment((per_block,), T.int32)

@@ -73,7 +73,9 @@ ir::Region as_scalars(const ir::Buffer& buffer, const Expr& at) {
   ir::BufferNode view = *buffer;
   view.element = buffer->element.element();
   view.base = buffer;
-  return ir::point(ir::make_buffer(view), {at * buffer->element.lanes});
+  // A tensor's vectors may be counted in 32 bits when its lanes cannot.
+  const Expr first = buffer->space == ir::Space::global ? ir::cast(Scalar::int64, at) : at;
+  return ir::point(ir::make_buffer(view), {first * buffer->element.lanes});
 }
 
 Code ExpressionPrinter::print(const Expr& value) {

@@ -17,14 +17,17 @@ namespace {
 constexpr int64_t elements_per_thread = 8;
 constexpr int64_t most_padded_elements_per_thread = 64;
 
+// A layout counts in 32 bits, so a longer axis is cut into chunks even if it is constant.
+bool can_have_layout(const ir::Expr& extent) { return ir::as_integer(extent).value_or(INT64_MAX) <= INT32_MAX; }
+
 ir::Block bound(ir::Op loop, const Place& place) {
   int64_t volume = 1;
-  for (const ir::Expr& extent : loop.operands) volume *= ir::as_integer(extent).value_or(1);
+  for (const ir::Expr& extent : loop.operands) volume *= can_have_layout(extent) ? extent->integer : 1;
 
   ir::Block prologue;
   std::vector<std::pair<ir::Expr, ir::Expr>> chunk_loops;
   for (size_t axis = loop.operands.size(); axis-- > 0;) {
-    if (ir::as_integer(loop.operands[axis])) continue;
+    if (can_have_layout(loop.operands[axis])) continue;
     const ir::Expr extent = ir::variable("extent", loop.operands[axis].type());
     prologue.push_back(ir::make_let(extent, loop.operands[axis], loop.span));
     const int64_t limit = place.facts.range(loop.operands[axis]).max;

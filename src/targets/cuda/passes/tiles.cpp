@@ -110,8 +110,13 @@ std::vector<int64_t> constants(const Indices& values) {
 ir::Op parallel_over(const Indices& extents, std::string note, const ir::Span& span,
                      FunctionRef<ir::Block(const Indices&)> body) {
   Indices loop_extents;
-  for (const ir::Expr& extent : extents) loop_extents.push_back(ir::cast(ir::Scalar::int32, extent));
-  const Indices indices = fresh_indices(extents.size());
+  Indices indices = fresh_indices(extents.size());
+  for (size_t axis = 0; axis < extents.size(); ++axis) {
+    const ir::Expr& extent = extents[axis];
+    const bool is_long = extent.type().bits() > 32 && ir::as_integer(extent).value_or(INT64_MAX) > INT32_MAX;
+    loop_extents.push_back(ir::cast(is_long ? ir::Scalar::int64 : ir::Scalar::int32, extent));
+    if (is_long) indices[axis] = ir::variable(indices[axis]->name, ir::Scalar::int64);
+  }
   ir::Op loop = extents.empty() ? ir::make_parallel(fresh_indices(1), {1}, body({}), span)
                                 : ir::make_parallel(indices, loop_extents, body(indices), span);
   loop.attributes.set("note", std::move(note));
