@@ -39,7 +39,8 @@ def kind_of(cls: type) -> str | None:
         return None if is_traced(cls) else "torch"
     if issubclass(cls, _core.DeviceArray):
         return "device_array"
-    return "other" if hasattr(cls, "__dlpack__") else None
+    # NumPy's scalars have `__dlpack__` in recent versions.
+    return "other" if hasattr(cls, "__dlpack__") and not _is_subclass(cls, "numpy", "generic") else None
 
 
 def as_number(value: Any) -> bool | int | float | None:
