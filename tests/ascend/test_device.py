@@ -92,6 +92,25 @@ def test_functions_with_masks_and_strides(model, dtype, place):
     np.testing.assert_array_equal(result, expected)
 
 
+@pytest.mark.parametrize("place", ["simulator", pytest.param("vendor model", marks=needs_the_model)])
+def test_rows_that_lie_far_apart(model, place):
+    """Counted in bits, this pitch does not fit an int32."""
+    shape = 3, 2**27 + 64
+
+    @T.prim_func
+    def main(a: T.Tensor(shape, "float32"), c: T.Tensor((3, 64), "float32")):
+        with T.Kernel(1, is_npu=True) as (_, core):
+            rows = T.alloc_ub(c.shape, "float32")
+            if core == 0:
+                T.copy(a[0, 0], rows)
+                T.copy(rows, c)
+
+    a = np.zeros(shape, np.float32)  # Only the start of each row is touched.
+    a[:, :64] = [[1], [2], [3]]
+    kernel = tilewright.compile(main, out_idx=-1, pass_configs={"tl.ascend_auto_sync": True})
+    np.testing.assert_array_equal(kernel(a) if place == "simulator" else kernel(OnNpu(a)).array, a[:, :64])
+
+
 RECORDER = r"""#!/bin/sh
 echo "$@" >> "$ASCEND_HOME_PATH/commands"
 while [ "$2" != -o ]; do shift; done

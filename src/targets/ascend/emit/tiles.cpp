@@ -244,6 +244,11 @@ class MoveWriter {
     writer_.block({ir::make_let(variable, ir::cast(ir::Scalar::int32, ir::maximum(given, 0)))});
     return variable;
   }
+  // A tensor's pitch may be an int32, which is too narrow for a multiple of it.
+  Expr pitch_of(const Region& side) const {
+    const Expr& pitch = op_.operands[&side == &source_ ? 2 : 3];
+    return side.buffer->space == ir::Space::global ? ir::cast(ir::Scalar::int64, pitch) : pitch;
+  }
   std::string extents() const { return format(", {}, {}", writer_.value(rows_), writer_.value(columns_)); }
 
   // The move may see the box in another shape. Four-bit elements move as bytes.
@@ -282,7 +287,7 @@ class MoveWriter {
       return;
     }
     const Region& far = is_load ? source_ : target_;
-    const Expr pitch = op_.operands[is_load ? 2 : 3] * far.buffer->element.bits() / near.type.bits();
+    const Expr pitch = pitch_of(far) * far.buffer->element.bits() / near.type.bits();
     if (near.is_dense() && ir::is_constant(pitch, near.pitch)) near = near.as_one_row();
     if (source_.buffer->element != target_.buffer->element ||
         (near.most_rows > 1 && near.pitch * near.size() % block_bytes != 0)) {
@@ -306,12 +311,11 @@ class MoveWriter {
       writer_.refuse("an atomic copy that converts, or whose rows are not whole blocks");
     writer_.line("tw::flush();");
     write_scalar_loop(writer_, rows_ * columns_, [&](const Expr& index) {
-      const auto place = [&](const Region& region, const Expr& pitch) {
-        return offset_of(region.buffer, region.starts) + index / columns_ * pitch + index % columns_;
+      const auto place = [&](const Region& region) {
+        return offset_of(region.buffer, region.starts) + index / columns_ * pitch_of(region) + index % columns_;
       };
-      const Expr value = ir::load(flat_view(source_), {place(source_, op_.operands[2])});
-      return ir::make_store(flat_view(target_), {place(target_, op_.operands[3])},
-                            ir::cast(target_.buffer->element, value));
+      const Expr value = ir::load(flat_view(source_), {place(source_)});
+      return ir::make_store(flat_view(target_), {place(target_)}, ir::cast(target_.buffer->element, value));
     });
     writer_.line("tw::flush();");
   }
@@ -379,7 +383,7 @@ class MoveWriter {
     if (transposes && size != 2) writer_.refuse("a transposing copy of scales that are not held in pairs");
     writer_.line("tw::load_scales<{}, {}, {}>({}, &{}, {}, {}, {});", matrix.rows, matrix.columns, transposes,
                  matrix.address(), writer_.element(source_.buffer, source_.starts), rows_, columns_ * size,
-                 op_.operands[2] * size);
+                 pitch_of(source_) * size);
   }
 
   void extract_scales() const {
