@@ -6,6 +6,7 @@ With the PTO headers and g++ 14 (docs/ascend.md says how), the source also runs 
 import ctypes
 import json
 import os
+import re
 import sys
 from pathlib import Path
 from unittest import mock
@@ -277,3 +278,21 @@ def test_the_platform_is_that_of_the_npu_unless_it_is_given(monkeypatch, name, c
 def test_only_a_copy_from_l0c_applies_relu():
     with pytest.raises(tilewright.CompileError, match="no Ascend device source for ReLU in a copy from UB"):
         source_of(lambda wide, *_: T.copy(wide[0, :], wide[1, :], enable_relu=True))
+
+
+def test_rows_too_far_apart_for_a_load_into_l1_are_refused_or_tested():
+    def source_for(pitch):
+        @T.prim_func
+        def kernel(x: T.Tensor((16, pitch), "float16"), y: T.Tensor((16, 16), "float32")):
+            with T.Kernel(1, is_npu=True):
+                operand, total = T.alloc_L1((16, 16), "float16"), T.alloc_L0C((16, 16), "float32")
+                T.copy(x[0, 0], operand)
+                T.gemm_v0(operand, operand, total, init=True)
+                T.copy(total, y)
+
+        return tilewright.compile(kernel).get_kernel_source()
+
+    assert "too far apart" not in source_for(65535)
+    assert re.search(r"if \(.*65535.*\) trap\(\)", source_for(T.dynamic("pitch")))
+    with pytest.raises(tilewright.CompileError, match="from GM to L1 whose rows are more than 65535 elements apart"):
+        source_for(65536)

@@ -222,6 +222,7 @@ class MoveWriter {
     if (pads && to_ == Memory::l1) clear_l1(fills_scales);
     const Expr has_work = rows_ > 0 && columns_ > 0;
     if (!ir::is_constant(has_work, 1)) writer_.open("if ({})", has_work);
+    for (const Region* side : {&source_, &target_}) require_short_pitch(*side);
     if (fills_scales) {
       load_scales();
     } else if (is_scale_memory(to_)) {
@@ -248,6 +249,19 @@ class MoveWriter {
   Expr pitch_of(const Region& side) const {
     const Expr& pitch = op_.operands[&side == &source_ ? 2 : 3];
     return side.buffer->space == ir::Space::global ? ir::cast(ir::Scalar::int64, pitch) : pitch;
+  }
+  // PTO cuts a pitch down to its instruction's field without a word.
+  void require_short_pitch(const Region& side) const {
+    if (side.buffer->space != ir::Space::global) return;
+    const bool is_narrow = to_ == Memory::l1 && writer_.kernel.chip == Chip::a3;
+    const int64_t most = is_narrow ? UINT16_MAX : int64_t{INT32_MAX} * 8 / std::max(side.buffer->element.bits(), 8);
+    const Expr rows = op_.attributes.flag("transpose") ? columns_ : rows_;
+    const Expr is_too_far = pitch_of(side) > most;
+    if (ir::is_constant(rows > 1, 0) || ir::is_constant(is_too_far, 0)) return;
+    if (ir::is_constant(is_too_far, 1)) {
+      writer_.refuse("a copy from {} to {} whose rows are more than {} elements apart", from_, to_, most);
+    }
+    writer_.line("if ({}) trap();  // The rows are too far apart.", rows > 1 && is_too_far);
   }
   std::string extents() const { return format(", {}, {}", writer_.value(rows_), writer_.value(columns_)); }
 
