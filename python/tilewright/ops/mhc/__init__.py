@@ -3,7 +3,7 @@
 These are single passes, most of which fill tensors that the caller provides. `modeling.mhc` has them with autograd.
 """
 
-from tilewright.ops.mhc._fused import mhc_multilayer_recompute, mhc_pre_big_fuse_fwd
+from tilewright.ops.mhc._fused import mhc_pre_big_fuse_fwd
 from tilewright.ops.mhc._mixes import (
     mhc_head_compute_mix_bwd,
     mhc_head_compute_mix_fwd,
@@ -16,6 +16,7 @@ from tilewright.ops.mhc._norm import (
     mhc_reduce_partials_and_rmsnorm_bwd,
     mhc_reduce_partials_and_rmsnorm_fwd,
 )
+from tilewright.ops.mhc._recompute import mhc_multilayer_recompute
 from tilewright.ops.mhc._sinkhorn import mhc_sinkhorn_bwd, mhc_sinkhorn_fwd
 from tilewright.ops.mhc._streams import (
     expand_to_mhc_bwd,
