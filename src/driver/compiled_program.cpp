@@ -1,5 +1,6 @@
 #include "driver/compiled_program.h"
 
+#include <algorithm>
 #include <charconv>
 #include <set>
 
@@ -20,12 +21,11 @@ namespace {
 
 // Each target passes over the others' names, so that one program runs on all. Ascend numbers its flags.
 void refuse_unknown_optimizations(const ir::Program& program) {
-  std::set<std::string_view> known;
-  for (const auto names : {cuda::optimizations(), cpu::optimizations()}) known.insert(names.begin(), names.end());
+  const std::vector<std::string> known = optimizations();
   for (const std::string& name : program.options.disabled) {
     size_t number = 0;
     std::from_chars(name.data() + (name.find('_') + 1), name.data() + name.size(), number);
-    if (known.contains(name) || name == format("flag_{}", number)) continue;
+    if (std::ranges::count(known, name) > 0 || name == format("flag_{}", number)) continue;
     throw ir::CompileError(program.span, "there is no optimisation called `{}`", name)
         .hint("they are {}, and on Ascend flag_0, flag_1 and so on", join(known));
   }
@@ -69,6 +69,12 @@ runtime::ShapeRule shape_rule(const ir::Program& program) {
 }
 
 }  // namespace
+
+std::vector<std::string> optimizations() {
+  std::set<std::string_view> known;
+  for (const auto names : {cuda::optimizations(), cpu::optimizations()}) known.insert(names.begin(), names.end());
+  return {known.begin(), known.end()};
+}
 
 ir::Program with_options(ir::Program program, const ir::Options& options) {
   const bool may_overlap = program.options.tensors_may_overlap;

@@ -78,4 +78,7 @@ class CompiledProgram {
   std::map<Choice, std::unique_ptr<runtime::Executable>> executables_;
 };
 
+// What `Options::disabled` may name on any target, in order, apart from Ascend's numbered flags.
+std::vector<std::string> optimizations();
+
 }  // namespace tilewright::driver

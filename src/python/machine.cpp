@@ -2,6 +2,7 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "driver/compiled_program.h"
 #include "driver/target.h"
 #include "ir/diagnostic.h"
 #include "python/bindings.h"
@@ -85,6 +86,7 @@ void bind_devices(nb::module_& module) {
     if (target.is_ascend) return "ascend";
     return target.is_cuda ? to_string(architecture_of(target, driver::Mode::from_environment())) : "cpu";
   });
+  module.def("optimizations", &driver::optimizations);
   module.def("is_checking", [] { return driver::Mode::from_environment().is_checked; });
 }
 

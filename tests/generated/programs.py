@@ -13,32 +13,7 @@ from generated import _tile_statements as tiles
 from generated._scope import Draft, Index, Scope, joined
 from generated._thread_statements import thread_code
 from generated._values import narrowed, uniform_condition
-
-OPTIMIZATIONS = [
-    "async_copies",
-    "block_order",
-    "deeper_pipelines",
-    "deferred_joins",
-    "deferred_scales",
-    "dependent_launch",
-    "edge_masks",
-    "edge_trips",
-    "folded_clears",
-    "late_waits",
-    "matrix_moves",
-    "more_warps",
-    "persistence",
-    "pipelining",
-    "register_handover",
-    "repeated_pipelined_loads",
-    "rotation",
-    "staged_stores",
-    "tma",
-    "tma_stores",
-    "warp_specialization",
-    "warp_stores",
-    "wgmma",
-]
+from tilewright._core import optimizations
 
 _MAX_DEPTH = 3
 _MAX_RUNS = 32
@@ -273,7 +248,7 @@ def generate(seed: int) -> str:
     switches = ["tl.disable_warp_specialized", "tl.disable_tma_lower", "tl.disable_wgmma"]
     chosen = [switch for switch in switches if draft.chance(0.08)] + ["tl.enable_fast_math"] * draft.chance(0.4)
     configs: dict[str, object] = dict.fromkeys(chosen, True)
-    disabled = set(draft.random.sample(OPTIMIZATIONS, draft.between(1, 3)) if draft.chance(0.25) else [])
+    disabled = set(draft.random.sample(optimizations(), draft.between(1, 3)) if draft.chance(0.25) else [])
     if draft.chance(0.6):  # With a stage for each of a few trips, no slot of a ring would be used twice.
         disabled.add("deeper_pipelines")
     configs["tilewright.disable"] = sorted(disabled)
