@@ -187,7 +187,8 @@ def test_a_kernel_that_takes_no_tensor():
     assert [fast(start).tolist() for start in (2, 5)] == [[4, 6, 8], [10, 12, 14]]
 
 
-def test_a_tuned_factory_stays_in_the_graph():
+def test_a_tuned_factory_stays_in_the_graph(tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEWRIGHT_CACHE_DIR", str(tmp_path))  # A remembered choice would not be checked again.
     checked = []
 
     def shifted(x):
